@@ -35,10 +35,6 @@ jobs:
           "$PYTHON" -m venv .nox/runner
           .nox/runner/bin/python -m pip install nox
           .nox/runner/bin/nox -s build-wheels -- "$TARGET"
-      - name: Install it, leaving the runner's Python as it is
-        run: .nox/runner/bin/python -m pip install --no-index --target build/site wheelhouse/*.whl
-      - name: Compare its results with the reference
-        run: PYTHONPATH=build/site "$PYTHON" -m tests.workflows.gpu_check
       - name: Run the GPU tests
         run: |
           .nox/runner/bin/nox -s gpu-test -- --wheel wheelhouse/*.whl

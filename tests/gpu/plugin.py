@@ -6,6 +6,7 @@ gradients come back.
 """
 
 import functools
+import warnings
 
 import pytest
 import torch
@@ -16,6 +17,20 @@ from rocm_fa import _native
 _FUNCTIONS = ("attention", "flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache")
 # A larger storage is the untouched space of test_large_strides.py.
 _MOST_COPIED_BYTES = 2**28
+_GIB = 2**30
+# What a test may take without the mark `needs_gib`.
+_USUAL_GIB = 3
+
+
+def _skip_unless_free(gib):
+    cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+    free = (torch.cuda.mem_get_info()[0] + cached) / _GIB
+    if free < gib:
+        pytest.skip(f"This needs {gib:.0f} GiB of GPU memory, and {free:.1f} are free.")
+
+
+def _compact(tensor, device):
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device=device).copy_(tensor)
 
 
 def _mirror(tensor, device):
@@ -23,6 +38,8 @@ def _mirror(tensor, device):
     if storage.nbytes() <= _MOST_COPIED_BYTES:
         memory = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage).to(device)
     else:
+        if device == "cuda":
+            _skip_unless_free(storage.nbytes() / _GIB + 1)
         memory = torch.full([storage.nbytes()], 0xFF, dtype=torch.uint8, device=device)  # NaN
     copy = torch.empty(0, dtype=tensor.dtype, device=device)
     copy.set_(memory.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
@@ -62,6 +79,10 @@ def _through_device(function):
     return call
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs_gib(count): skip unless that much GPU memory is free")
+
+
 def pytest_sessionstart():
     if not torch.cuda.is_available():
         pytest.exit(f"PyTorch {torch.__version__} sees no GPU. Use a build for this one.", 1)
@@ -75,11 +96,26 @@ def target():
 
 
 @pytest.fixture(autouse=True)
+def _guard_memory(request):
+    """A small card skips what it cannot hold. A large one tells which marks are too low."""
+    mark = request.node.get_closest_marker("needs_gib")
+    if mark:
+        _skip_unless_free(*mark.args)
+    torch.cuda.init()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    yield
+    taken = (torch.cuda.max_memory_allocated() - before) / _GIB
+    if request.path.parent.name == "gpu" and taken > (mark.args[0] if mark else _USUAL_GIB):
+        warnings.warn(f"This took {taken:.1f} GiB. Say so with `needs_gib`.", stacklevel=1)
+
+
+@pytest.fixture(autouse=True)
 def _finish_on_the_device():
     """A fault is laid at the test that caused it, and no test keeps the next one's memory."""
     yield
     torch.cuda.synchronize()
-    if torch.cuda.memory_reserved() > 2**30:
+    if torch.cuda.memory_reserved() > _GIB:
         torch.cuda.empty_cache()
 
 
@@ -88,3 +124,9 @@ def on_device():
     """Makes the test's inputs and its reference on the GPU."""
     with torch.device("cuda"):
         yield
+
+
+@pytest.fixture
+def exactly_sized(monkeypatch):
+    """Gives each tensor contiguous memory that ends where it does, with no surroundings."""
+    monkeypatch.setitem(globals(), "_mirror", _compact)

@@ -65,7 +65,10 @@ def command_for(step: str, options: list[str]) -> list[str]:
     # Without PyTorch's pool each tensor is an allocation of its own, whose bounds the tool knows.
     sanitizer = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", "compute-sanitizer", f"--tool={step}"]
     sanitizer += ["--error-exitcode=1", "--print-limit=10"]
-    return [*sanitizer, *pytest, "tests/gpu/test_memory_safety.py"]
+    tests = "tests/gpu/test_memory_safety.py"
+    # What surrounds a tensor makes no difference to shared memory.
+    repeated = [f"--deselect={tests}::test_exactly_sized"] if step == "racecheck" else []
+    return [*sanitizer, *pytest, *repeated, tests]
 
 
 def main() -> int:

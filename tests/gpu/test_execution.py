@@ -1,5 +1,6 @@
 """Streams, graphs, threads and load."""
 
+import contextlib
 import subprocess
 import sys
 import threading
@@ -18,6 +19,12 @@ CASES = {
     "general": Case(700, 900, bias="hk", sinks=True, softcap=20.0, **SHAPE),
     "split": Case(2, 4000, num_splits=7, **SHAPE),
 }
+REPEATED_CASES = CASES | {
+    "dropout": Case(700, 900, causal=True, dropout_p=0.17, **SHAPE),
+    "packed": Case(700, 900, causal=True, packed="qk", **SHAPE | {"batch": 4}),
+    "paged": Case(300, 2000, causal=True, page_size=16, trimmed=True, **SHAPE),
+    "paged_split": Case(2, 4000, page_size=16, trimmed=True, num_splits=7, **SHAPE),
+}
 each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 
@@ -35,6 +42,23 @@ def both_passes(tensors, options):
     leaves = {name: x.detach().requires_grad_() for name, x in given.items() if x is not None}
     out = rocm_fa.attention(**options | leaves)
     return [out.detach(), *torch.autograd.grad(out, list(leaves.values()), dout)]
+
+
+def forward_pass(tensors, options):
+    return rocm_fa.attention(*tensors[1:], **options, return_lse=True)
+
+
+@contextlib.contextmanager
+def poisoned_allocations():
+    """PyTorch's pool would give a call the memory that still holds the last call's right results.
+
+    In this mode it fills new floats with NaN, and new bytes, as of a workspace, with 0xFF.
+    """
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def same(found, expected):
@@ -91,6 +115,7 @@ def capture_the_first_call():
 
 
 def test_the_first_call_of_a_process_may_be_captured():
+    """Only this test loads kernels during capture. HIP refuses to unload one then, not to load."""
     script = "from tests.gpu import test_execution; test_execution.capture_the_first_call()"
     subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
 
@@ -99,9 +124,11 @@ def test_dropout_differs_between_replays_and_its_gradient_follows():
     # With v and dout the identity, out is the dropped weights, and dv is their transpose.
     q, k = torch.randn(2, 1, 128, 1, 128, dtype=torch.float16, device="cuda")
     identity = torch.eye(128).to(q).view_as(q)
+    call = [identity, q / 4, k, identity], {"dropout_p": 0.5}
+    both_passes(*call)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        out, _, _, dv = both_passes([identity, q / 4, k, identity], {"dropout_p": 0.5})
+        out, _, _, dv = both_passes(*call)
     seen = []
     for _ in range(4):
         graph.replay()
@@ -117,6 +144,7 @@ def test_a_decoding_graph_follows_lengths_on_the_device(on_device):
     k, v = torch.randn(2, 4, 4096, 2, 128, dtype=torch.bfloat16)
     q, (new_k, new_v) = torch.randn(4, 1, 8, 128).to(k), torch.randn(2, 4, 1, 2, 128).to(k)
     lengths = torch.tensor([0, 63, 1000, 4000], dtype=torch.int32)
+    rocm_fa.flash_attn_with_kvcache(q, k, v, new_k, new_v, cache_seqlens=lengths)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         out = rocm_fa.flash_attn_with_kvcache(q, k, v, new_k, new_v, cache_seqlens=lengths)
@@ -153,19 +181,41 @@ def test_several_threads_on_their_own_streams():
     subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
 
 
-@each_case
+def test_poison_reaches_results_and_workspaces():
+    like = torch.zeros(1, dtype=torch.bfloat16, device="cuda")
+    with poisoned_allocations():
+        result, workspace = like.new_empty(64), like.new_empty(64, dtype=torch.uint8)
+    assert result.isnan().all()
+    assert workspace.view(torch.float32).isnan().all()
+
+
+@pytest.mark.parametrize("case", REPEATED_CASES.values(), ids=REPEATED_CASES)
 @pytest.mark.parametrize("head_dim", [64, 128, 256])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_250_repeats_under_load_are_bitwise_equal(case, dtype, head_dim):
     tensors, options = problem(case, dtype, head_dim)
     with torch.device("cuda"):
-        check_gradients(*tensors[1:], tensors[0], **options)
-    expected = both_passes(tensors, options)
+        check(*tensors[1:], **options)
+        if not case.page_size:
+            check_gradients(*tensors[1:], tensors[0], **options)
+    run = forward_pass if case.page_size else both_passes
+    options["rng_state"] = torch.tensor([1, 2], device="cuda")
+    expected = run(tensors, options)
+
     matrix, rival = torch.randn(2048, 2048, device="cuda"), torch.cuda.Stream()
-    for repeat in range(250):
+    # A repeat counts only if the rival outlasts its launches. Each that does not adds to the load.
+    contested = uncontested = 0
+    while contested < 250:
         with torch.cuda.stream(rival):
-            keep_busy(matrix, 1 + repeat % 3)
-        assert same(both_passes(tensors, options), expected), f"repeat {repeat} differs"
+            keep_busy(matrix, 1 + uncontested + contested % 3)
+        with poisoned_allocations():
+            found = run(tensors, options)
+        if rival.query():
+            uncontested += 1
+        else:
+            contested += 1
+        assert same(found, expected), f"repeat {contested + uncontested} differs"
+        assert uncontested < 100, "the rival stream does not stay busy"
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
@@ -173,4 +223,6 @@ def test_mostly_blind_rows_keep_their_bits_for_500_runs(dtype, on_device):
     q, k, v = Case(256, 32, batch=3, heads=5, kv_heads=5).inputs(dtype, 80)
     expected = check(q, k, v, causal=True)
     for _ in range(500):
-        assert same(rocm_fa.attention(q, k, v, causal=True, return_lse=True), expected)
+        with poisoned_allocations():
+            found = rocm_fa.attention(q, k, v, causal=True, return_lse=True)
+        assert same(found, expected)

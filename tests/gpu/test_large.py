@@ -39,6 +39,7 @@ def reference_in_strips(dout, q, k, v, causal, dtype):
     return {name: tensor.to(dtype) for name, tensor in found.items()}
 
 
+@pytest.mark.needs_gib(14)
 @pytest.mark.parametrize(
     ("shape", "causal", "dtype"),
     [
@@ -59,14 +60,9 @@ def test_every_row_of_a_long_sequence(shape, causal, dtype):
         assert_within(GRADIENT_ERROR_FACTOR, f"d{name}", gradient, plain[name], exact[name])
 
 
-def need_gib(count):
-    if torch.cuda.get_device_properties(0).total_memory < count * 2**30:
-        pytest.skip(f"This needs a GPU with {count} GiB.")
-
-
+@pytest.mark.needs_gib(30)
 @pytest.mark.parametrize("packed", [False, True], ids=["dense", "packed"])
 def test_training_on_tensors_past_4_gib(packed):
-    need_gib(30)
     torch.manual_seed(0)
     count, length = 1030, 512  # each sequence has 4 MiB
     pool = normal(count + 3, length, 32, 128)
@@ -89,8 +85,8 @@ def test_training_on_tensors_past_4_gib(packed):
     assert_gradients_match(gradients, dout, q, k, v, causal=True)
 
 
+@pytest.mark.needs_gib(10)
 def test_appending_to_a_paged_cache_past_4_gib():
-    need_gib(12)
     torch.manual_seed(0)
     pages, page_size = 8400, 256  # each has 512 KiB
     k, v = (normal(pages, page_size, 8, 128) for _ in range(2))
@@ -108,9 +104,10 @@ def test_appending_to_a_paged_cache_past_4_gib():
 
 
 @pytest.mark.parametrize("packed", [False, True], ids=["dense", "packed"])
-@pytest.mark.parametrize("length", [2, 70], ids=["decode", "prefill"])
+@pytest.mark.parametrize(
+    "length", [2, pytest.param(70, marks=pytest.mark.needs_gib(30))], ids=["decode", "prefill"]
+)
 def test_all_of_70000_sequences(length, packed):
-    need_gib(1 if length == 2 else 30)
     torch.manual_seed(0)
     count = 70_000
     given = inputs = normal(4, count, length, 1, 8, dtype=torch.float16)

@@ -7,6 +7,7 @@ from tests.kernels.cases import ELEMENTS, Case
 
 pytestmark = [
     pytest.mark.usefixtures("on_device"),
+    pytest.mark.needs_gib(14),  # for the reference, in fp64
     pytest.mark.parametrize("dtype", ELEMENTS.values(), ids=ELEMENTS),
 ]
 
