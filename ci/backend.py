@@ -22,7 +22,7 @@ from scikit_build_core import build as scikit_build
 
 from catalog.naming import NamingError, Selection
 from catalog.reading import CatalogError, suggestion
-from ci import ROOT
+from ci import ROOT, flash_attn_project
 from ci.console import UsageError, report
 from ci.settings import PLATFORM_TAGS, SETTING_NAMES, Options, choose_targets
 
@@ -84,8 +84,30 @@ def build_editable(
 @contextlib.contextmanager
 def _wheel_project(config_settings: Settings) -> Iterator[Path]:
     with _plain_errors():
-        project = read_project().unwrap()
         settings = _read_settings(config_settings)
+    stage_project = _flash_attn_wheel if "distribution" in settings else _kernel_wheel
+    with stage_project(read_project().unwrap(), settings) as stage:
+        yield stage
+
+
+@contextlib.contextmanager
+def _flash_attn_wheel(project: Any, settings: dict[str, str]) -> Iterator[Path]:
+    name, typed = flash_attn_project.NAME, settings["distribution"]
+    if typed.strip().lower().replace("-", "_") != name:
+        sys.exit(
+            f"error: -C distribution is {typed!r}, but can only be {name}. Choose a wheel of "
+            "kernels with -C targets=..."
+        )
+    if others := sorted(settings.keys() - {"distribution"}):
+        sys.exit(f"error: The {name} wheel is the same everywhere. Leave out -C {others[0]}.")
+    with _staged(flash_attn_project.project(project), _METADATA_FILES) as stage:
+        (stage / flash_attn_project.TOP_LEVEL).write_bytes(f"{name}\n".encode())
+        yield stage
+
+
+@contextlib.contextmanager
+def _kernel_wheel(project: Any, settings: dict[str, str]) -> Iterator[Path]:
+    with _plain_errors():
         recorded = project["tool"]["rocm-fa"].get("sdist", {}).get("targets")
         selection, notes = choose_targets(settings.get("targets", recorded), os.environ)
         options = Options.parse(settings)

@@ -1,4 +1,7 @@
-"""Builds one wheel for each target, card or family named. `gfx1100+gfx906` is one for both."""
+"""Builds one wheel for each target, card or family named. `gfx1100+gfx906` is one for both.
+
+The small flash_attn wheel, which gives upstream's import names, is built beside them.
+"""
 
 import argparse
 import dataclasses
@@ -11,7 +14,7 @@ from catalog.targets import load_catalog
 from ci.console import StepError, UsageError, format_table, report, run_command
 from ci.parallel import run_all
 from ci.settings import Options, parse_directory, read_wheels
-from ci.wheels import WHEELHOUSE, build_wheel, read_manifest
+from ci.wheels import WHEELHOUSE, build_flash_attn, build_wheel, read_manifest
 
 _FAILED = "FAILED"
 
@@ -60,6 +63,10 @@ def main() -> int:
     workers = min(options.jobs, len(wheels))
     share = dataclasses.replace(options, jobs=math.ceil(options.jobs / workers))
     rows = run_all(lambda wheel: _build(wheel, output, share), wheels, workers)
+    if any(row[0] != _FAILED for row in rows):
+        start = time.monotonic()
+        names = build_flash_attn(output, options.build_dir)
+        rows.append([*_describe(names), "0", f"{time.monotonic() - start:.1f} s", "any"])
     print(format_table(["File", "Size", "Kernels", "Time", "Targets"], rows))
     return int(any(row[0] == _FAILED for row in rows))
 
@@ -83,10 +90,13 @@ def _build(selection: Selection, output: Path, options: Options) -> list[str]:
         report(f"error: {error}")
         result = [_FAILED, "", ""]
     else:
-        shown = wheel.relative_to(Path.cwd()) if wheel.is_relative_to(Path.cwd()) else wheel
-        size = f"{wheel.stat().st_size / 1e6:.2f} MB"
-        result = [str(shown), size, str(len(read_manifest(wheel).digests))]
+        result = [*_describe(wheel), str(len(read_manifest(wheel).digests))]
     return [*result, f"{time.monotonic() - start:.1f} s", " ".join(selection.targets)]
+
+
+def _describe(wheel: Path) -> list[str]:
+    shown = wheel.relative_to(Path.cwd()) if wheel.is_relative_to(Path.cwd()) else wheel
+    return [str(shown), f"{wheel.stat().st_size / 1e6:.2f} MB"]
 
 
 if __name__ == "__main__":

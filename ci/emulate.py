@@ -1,4 +1,4 @@
-"""Runs Python on the emulator, with a target's wheel and PyTorch installed."""
+"""Runs Python on the emulator, with a target's wheel, flash_attn and PyTorch installed."""
 
 import argparse
 import re

@@ -1,5 +1,7 @@
 """Installs a wheel in an environment of its own, and puts processes there on the emulator."""
 
+import atexit
+import functools
 import importlib.util
 import os
 import subprocess
@@ -13,7 +15,7 @@ from filelock import FileLock
 
 from ci import ROOT
 from ci.processes import python_in, run_quietly
-from ci.wheels import BUILD_DIR, LISTINGS
+from ci.wheels import BUILD_DIR, LISTINGS, build_flash_attn
 from tests import emulator
 from tests.emulator.build import build_runtime
 
@@ -64,17 +66,26 @@ def scratch_directory() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="rocm-fa-", ignore_cleanup_errors=True)
 
 
+@functools.cache
+def flash_attn_wheel() -> Path:
+    """This checkout's, built once for the process."""
+    scratch = scratch_directory()
+    atexit.register(scratch.cleanup)
+    return build_flash_attn(Path(scratch.name))
+
+
 def install(
     wheel: Path, directory: Path, base: Path | None = None, packages: Sequence[Path] = ()
 ) -> Install:
-    """Makes an environment on the `base` Python, and has pip install the wheel in it.
+    """Makes an environment on the `base` Python, and has pip install the wheel and flash_attn.
 
     The environment also sees the `packages` directories. So every install shares one PyTorch.
     """
     run_quietly([base or sys.executable, "-m", "venv", "--without-pip", directory])
     python = python_in(directory)
     pip = [sys.executable, "-m", "pip", "--python", str(python), "--disable-pip-version-check"]
-    run_quietly([*pip, "install", "--no-index", "--only-binary=:all:", "--no-compile", wheel])
+    wheels = [wheel, flash_attn_wheel()]
+    run_quietly([*pip, "install", "--no-index", "--only-binary=:all:", "--no-compile", *wheels])
     site_packages = site_packages_of(python)
     # Python reads this file in the locale's encoding, so the paths are escaped to ASCII.
     lines = [f"import site; site.addsitedir({str(path)!a})\n" for path in packages]

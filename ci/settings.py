@@ -12,7 +12,7 @@ from ci.console import UsageError, report
 from ci.machine import NATIVE_PLATFORM, core_count, detect_gpus
 
 PLATFORM_TAGS = {"linux": "manylinux_2_28_x86_64", "windows": "win_amd64"}
-SETTING_NAMES = ("targets", "platform", "jobs", "launcher", "clang", "build-dir")
+SETTING_NAMES = ("targets", "platform", "jobs", "launcher", "clang", "build-dir", "distribution")
 TARGET_VARIABLES = ("GPU_ARCHS", "PYTORCH_ROCM_ARCH")
 
 

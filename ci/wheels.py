@@ -8,14 +8,14 @@ import struct
 import subprocess
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from filelock import FileLock
 
 from catalog.generate import MANIFEST_FORMAT
 from catalog.naming import Selection
-from ci import ROOT
+from ci import ROOT, flash_attn_project
 from ci.backend import wheel_tree
 from ci.console import StepError, UsageError, report
 from ci.settings import Options
@@ -63,18 +63,30 @@ def build_wheel(selection: Selection, output: Path, options: Options | None = No
     options = options or Options()
     build_dir = options.build_dir or BUILD_DIR
     settings = {**options.as_settings(), "build-dir": build_dir, "targets": selection.label}
+    tree = wheel_tree(build_dir, selection, options.platform)
+    label = selection.suffix or selection.distribution
+    return _build(settings, output, tree, selection.label, label)
+
+
+def build_flash_attn(output: Path, build_dir: Path | None = None) -> Path:
+    """Puts the flash_attn wheel in `output`. It is the same for every GPU and system."""
+    name = flash_attn_project.NAME
+    tree = (build_dir or BUILD_DIR) / "wheels" / name
+    return _build({"distribution": name}, output, tree, name, name)
+
+
+def _build(settings: Mapping[str, object], output: Path, tree: Path, name: str, label: str) -> Path:
     command = [sys.executable, "-m", "build", "--wheel", "--no-isolation"]
     command += ["--skip-dependency-check", "--outdir", str(output.resolve()), str(ROOT)]
-    command += [f"-C{name}={value}" for name, value in settings.items()]
+    command += [f"-C{key}={value}" for key, value in settings.items()]
 
-    tree = wheel_tree(build_dir, selection, options.platform)
     tree.mkdir(parents=True, exist_ok=True)
     log = tree / "build.log"
     with FileLock(tree / "build.lock"):
-        status, lines = _run_logged(command, log, selection.suffix or selection.distribution)
+        status, lines = _run_logged(command, log, label)
     built = re.search(r"Successfully built (\S+\.whl)", "".join(lines))
     if status != 0 or built is None:
-        raise StepError(f"{selection.label} failed:\n{_excerpt(lines)}The whole log is {log}")
+        raise StepError(f"{name} failed:\n{_excerpt(lines)}The whole log is {log}")
     return output / built[1]
 
 

@@ -1,0 +1,42 @@
+"""The project of the flash_attn wheel, which has upstream's import names and no kernels."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ci import ROOT
+
+NAME = "flash_attn"
+SOURCES = ROOT / "src" / NAME
+TAG = "py3-none-any"
+# On Python 3.10 this file alone tells transformers which distribution owns the package.
+TOP_LEVEL = "top_level.txt"
+
+_SHARED_FIELDS = ("requires-python", "license", "license-files", "authors")
+
+
+def metadata(pyproject: Mapping[str, Any]) -> dict[str, Any]:
+    """Its [project] table. The local label names the rocm-fa release that it belongs to."""
+    ours, own = pyproject["project"], pyproject["tool"]["rocm-fa"]["flash-attn"]
+    return {
+        **{field: ours[field] for field in _SHARED_FIELDS},
+        **own,
+        "name": NAME,
+        "version": f"{own['version']}+rocmfa.{ours['version']}",
+    }
+
+
+def wheel_name(pyproject: Mapping[str, Any]) -> str:
+    return f"{NAME}-{metadata(pyproject)['version']}-{TAG}.whl"
+
+
+def project(pyproject: Mapping[str, Any]) -> dict[str, Any]:
+    """What scikit-build-core needs, in a directory that holds the licence and TOP_LEVEL."""
+    sources = (file for file in sorted(SOURCES.rglob("*")) if file.suffix in (".py", ".typed"))
+    files = {file.as_posix(): file.relative_to(SOURCES.parent).as_posix() for file in sources}
+    files[TOP_LEVEL] = f"${{SKBUILD_METADATA_DIR}}/{TOP_LEVEL}"
+    tool = pyproject["tool"]["scikit-build"]
+    wheel = {**tool["wheel"], "cmake": False, "force-include": files}
+    return {
+        "project": metadata(pyproject),
+        "tool": {"scikit-build": {"minimum-version": tool["minimum-version"], "wheel": wheel}},
+    }

@@ -1,0 +1,1 @@
+"""Layers that models take from flash-attn."""

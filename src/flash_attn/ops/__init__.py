@@ -1,0 +1,1 @@
+"""Operations that programs take from flash-attn."""

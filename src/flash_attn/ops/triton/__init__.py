@@ -1,0 +1,1 @@
+"""What flash-attn writes in Triton. Only the module names are kept: none of this needs it."""

@@ -1,0 +1,1 @@
+"""Utilities that programs take from flash-attn."""
