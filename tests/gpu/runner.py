@@ -19,6 +19,7 @@ _STAND_IN = "nvidia/libhip_over_cuda.so"
 # These read the emulator's log or its listings. tests/gpu/test_every_kernel.py and
 # tests/gpu/test_memory_safety.py make the same calls.
 _EMULATOR_ONLY = (
+    "--ignore=tests/kernels/test_cost.py",
     "--ignore=tests/kernels/test_evidence.py",
     "--ignore=tests/kernels/test_wrong_indices.py",
     "--deselect=tests/kernels/test_combinations.py::test_every_shipped_kernel_runs_and_is_right",
