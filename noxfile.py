@@ -45,6 +45,12 @@ def test_windows(session: nox.Session) -> None:
     delegate(session, "ci.windows", "windows")
 
 
+@nox.session
+def conformance(session: nox.Session) -> None:
+    """Run upstream flash-attn's own tests on the emulator, or with --bundle on a real GPU."""
+    delegate(session, "ci.conformance", "test", "conformance")
+
+
 @nox.session(name="gpu-test")
 def gpu_test(session: nox.Session) -> None:
     """Build the bundle of tests for a real GPU: an H100, or with --wheel FILE an AMD card."""

@@ -83,7 +83,14 @@ def plan(paths: Sequence[str], targets: Sequence[str]) -> list[Suite]:
     ]
 
 
-def _install(target: str, scratch: Path) -> Install | Outcome:
+def choose_targets(words: list[str] | None) -> tuple[str, ...]:
+    """Those that --target names, or else one for each back end."""
+    if not words:
+        return load_catalog().tested
+    return tuple(dict.fromkeys(name for wheel in read_wheels(words) for name in wheel.named))
+
+
+def install_target(target: str, scratch: Path) -> Install | Outcome:
     try:
         wheel = build_wheel(select(load_catalog(), [target]), scratch)
         return install(wheel, scratch / target, packages=[tool_packages()])
@@ -94,10 +101,7 @@ def _install(target: str, scratch: Path) -> Install | Outcome:
 def main() -> int:
     arguments, rest = _parser().parse_known_args()
     jobs = parse_jobs(arguments.jobs)
-    targets = load_catalog().tested
-    if arguments.target:
-        named = (name for wheel in read_wheels(arguments.target) for name in wheel.named)
-        targets = tuple(dict.fromkeys(named))
+    targets = choose_targets(arguments.target)
     paths, options = split_paths(rest)
     suites = plan(paths, targets)
     if arguments.target and all(suite.name != KERNEL_TESTS.name for suite in suites):
@@ -110,7 +114,7 @@ def main() -> int:
     emulator_runtime()
     with scratch_directory() as scratch:
         needed = list(dict.fromkeys(suite.target for suite in suites))
-        ready = run_all(lambda target: _install(target, Path(scratch)), needed, jobs)
+        ready = run_all(lambda target: install_target(target, Path(scratch)), needed, jobs)
         installs = dict(zip(needed, ready, strict=True))
 
         def run(suite: Suite) -> Outcome:
