@@ -101,7 +101,7 @@ def _flash_attn_wheel(project: Any, settings: dict[str, str]) -> Iterator[Path]:
     if others := sorted(settings.keys() - {"distribution"}):
         sys.exit(f"error: The {name} wheel is the same everywhere. Leave out -C {others[0]}.")
     with _staged(flash_attn_project.project(project), _METADATA_FILES) as stage:
-        (stage / flash_attn_project.TOP_LEVEL).write_bytes(f"{name}\n".encode())
+        (stage / flash_attn_project.TOP_LEVEL).write_bytes(flash_attn_project.TOP_LEVEL_CONTENT)
         yield stage
 
 

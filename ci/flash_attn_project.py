@@ -7,9 +7,9 @@ from ci import ROOT
 
 NAME = "flash_attn"
 SOURCES = ROOT / "src" / NAME
-TAG = "py3-none-any"
 # On Python 3.10 this file alone tells transformers which distribution owns the package.
 TOP_LEVEL = "top_level.txt"
+TOP_LEVEL_CONTENT = f"{NAME}\n".encode()
 
 _SHARED_FIELDS = ("requires-python", "license", "license-files", "authors")
 
@@ -23,10 +23,6 @@ def metadata(pyproject: Mapping[str, Any]) -> dict[str, Any]:
         "name": NAME,
         "version": f"{own['version']}+rocmfa.{ours['version']}",
     }
-
-
-def wheel_name(pyproject: Mapping[str, Any]) -> str:
-    return f"{NAME}-{metadata(pyproject)['version']}-{TAG}.whl"
 
 
 def project(pyproject: Mapping[str, Any]) -> dict[str, Any]:

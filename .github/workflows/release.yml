@@ -125,8 +125,10 @@ jobs:
         working-directory: release
       - uses: actions/attest-build-provenance@a2bbfa25375fe432b6a289bc6b6cd05ecd0c4c32 # v4.1.0
         with:
-          subject-path: release/packages/*
+          subject-path: |
+            release/packages/*
+            release/index-only/*
       - uses: pypa/gh-action-pypi-publish@v1.14.2 # zizmor: ignore[unpinned-uses] see pins.toml
         with:
-          packages-dir: release/packages
+          packages-dir: release/packages # Not index-only: on PyPI, flash_attn is upstream's name.
           attestations: true

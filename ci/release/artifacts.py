@@ -10,6 +10,7 @@ from typing import Any
 
 from catalog.naming import Selection, select
 from catalog.targets import load_catalog
+from ci import flash_attn_project
 from ci.backend import read_project
 from ci.console import UsageError
 from ci.settings import PLATFORM_TAGS
@@ -60,6 +61,18 @@ class Wheel:
         self.distribution = file.name.partition("-")[0].replace("_", "-")
         self.platform = "windows" if "-win" in file.name else "linux"
         self.dist_info = "-".join(file.name.split("-")[:2]) + ".dist-info"
+        self.has_kernels = not file.name.startswith(f"{flash_attn_project.NAME}-")
+
+    @functools.cached_property
+    def project(self) -> dict[str, Any]:
+        """The [project] table from which this checkout would build it."""
+        if self.has_kernels:
+            return {**project(), "name": self.distribution}
+        return flash_attn_project.metadata(read_project().unwrap())
+
+    @property
+    def tag(self) -> str:
+        return f"py3-none-{PLATFORM_TAGS[self.platform] if self.has_kernels else 'any'}"
 
     @functools.cached_property
     def members(self) -> dict[str, bytes]:

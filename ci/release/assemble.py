@@ -1,6 +1,7 @@
 """Makes a release from wheels that were built elsewhere, from the commit that is checked out.
 
 It audits them again, and takes each one's run on the emulator from the record beside it.
+The flash_attn wheel is not taken from them, but built from the commit.
 """
 
 import argparse
@@ -28,7 +29,9 @@ def main() -> int:
     parser.add_argument("wheels", nargs="+", type=Path, help="wheels, or directories to search")
     steps.add_options(parser)
     arguments = parser.parse_intermixed_args()
-    wheels = find_wheels(arguments.wheels)
+    wheels = [wheel for wheel in find_wheels(arguments.wheels) if Wheel(wheel).has_kernels]
+    if not wheels:
+        raise UsageError("flash_attn alone makes no release. Give the wheels of kernels too.")
     check_names(wheels)
     with scratch_directory() as scratch:
         commit, pins, sdist = steps.begin(arguments, Path(scratch))

@@ -19,7 +19,8 @@ from ci.release.source import build_tools
 MANIFEST_FORMAT = 1
 MANIFEST = "manifest.json"
 CHECKSUMS = "SHA256SUMS"
-PACKAGES = "packages"
+PACKAGES = "packages"  # All of this directory is uploaded to PyPI.
+INDEX_ONLY = "index-only"  # For flash_attn, whose name on PyPI is upstream's.
 
 _HARDWARE = Verdict(Status.NOT_RUN, "A release runs no wheel on a GPU.")
 
@@ -30,7 +31,7 @@ class Candidate:
 
     file: Path
     audit: Verdicts
-    emulator: Verdict
+    emulator: Verdict | None = None  # The flash_attn wheel has no kernels to run.
 
 
 def check_replaceable(output: Path) -> None:
@@ -61,9 +62,9 @@ def write_release(
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=output.parent) as name:
         stage = Path(name, "new")
-        (stage / PACKAGES).mkdir(parents=True)
         for file in (sdist, *(candidate.file for candidate in candidates)):
-            shutil.copyfile(file, stage / PACKAGES / file.name)
+            (stage / _place(file)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, stage / _place(file))
         _write(stage, {MANIFEST: json.dumps(manifest, indent=1) + "\n", **index.pages(manifest)})
         _write(stage, {CHECKSUMS: _checksums(stage)})
         if output.exists():
@@ -73,7 +74,11 @@ def write_release(
 
 def summary(candidates: Sequence[Candidate]) -> str:
     rows = [
-        [item.file.name, overall(item.audit.values()), item.emulator.status.value]
+        [
+            item.file.name,
+            overall(item.audit.values()),
+            item.emulator.status.value if item.emulator else "-",
+        ]
         for item in candidates
     ]
     return format_table(["Wheel", "Audit", "Emulator"], rows)
@@ -83,9 +88,19 @@ def _manifest(
     commit: str, pins: Report, sdist: Path, candidates: Sequence[Candidate]
 ) -> dict[str, Any]:
     wheels = []
+    names = {}
+    compiler = None
     kernels: dict[str, dict[str, str]] = {}
     for candidate in candidates:
         wheel = Wheel(candidate.file)
+        entry = _describe(candidate.file, wheel.distribution)
+        audit = {name: verdict.as_json() for name, verdict in candidate.audit.items()}
+        if candidate.emulator is None:
+            version = wheel.project["version"]
+            names["flash_attn"] = {**entry, "version": version, "evidence": {"audit": audit}}
+            continue
+        # The audit has held every wheel to the pinned one.
+        compiler = wheel.kernel_list["compiler"]
         for target, symbol, digest in listed_kernels(wheel):
             if kernels.setdefault(target, {}).setdefault(symbol, digest) != digest:
                 raise StepError(
@@ -93,13 +108,13 @@ def _manifest(
                     "wheel. Build them all from one commit."
                 )
         evidence = {
-            "audit": {name: verdict.as_json() for name, verdict in candidate.audit.items()},
+            "audit": audit,
             "emulator": candidate.emulator.as_json(),
             "hardware": _HARDWARE.as_json(),
         }
         wheels.append(
             {
-                **_describe(candidate.file, wheel.distribution),
+                **entry,
                 "platform": wheel.platform,
                 "targets": list(wheel.selection.targets),
                 "evidence": evidence,
@@ -110,8 +125,7 @@ def _manifest(
         "version": project()["version"],
         "commit": commit,
         "requires_python": project()["requires-python"],
-        # The audit has held every wheel to the pinned one.
-        "compiler": Wheel(candidates[0].file).kernel_list["compiler"],
+        "compiler": compiler,
         "tools": build_tools(),
         "evidence": {
             # Without their messages, which may name this machine's paths.
@@ -122,13 +136,18 @@ def _manifest(
         },
         "sdist": _describe(sdist, project()["name"]),
         "wheels": wheels,
+        **names,
         "kernels": dict(sorted(kernels.items())),
     }
 
 
+def _place(file: Path) -> str:
+    return f"{PACKAGES if Wheel(file).has_kernels else INDEX_ONLY}/{file.name}"
+
+
 def _describe(file: Path, distribution: str) -> dict[str, str | int]:
     return {
-        "file": f"{PACKAGES}/{file.name}",
+        "file": _place(file),
         "distribution": distribution,
         "size": file.stat().st_size,
         "sha256": sha256(file),

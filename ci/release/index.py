@@ -26,7 +26,8 @@ def pages(manifest: Mapping[str, Any], catalog: Catalog | None = None) -> dict[s
     templates.filters["name_key"] = name_key
 
     files: dict[str, list[Any]] = defaultdict(list)
-    for entry in (manifest["sdist"], *manifest["wheels"]):
+    flash_attn = manifest.get("flash_attn")  # The first release had none.
+    for entry in filter(None, (manifest["sdist"], *manifest["wheels"], flash_attn)):
         files[entry["distribution"]].append(entry)
 
     def render(template: str, **values: object) -> str:
@@ -42,6 +43,7 @@ def pages(manifest: Mapping[str, Any], catalog: Catalog | None = None) -> dict[s
         "index.html": render(
             "front.html",
             offers=sorted(offers, key=lambda offer: not offer[1]),
+            flash_attn=flash_attn,
             unsupported=catalog.unsupported,
             brand_words=sorted(BRAND_WORDS),
         ),

@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from catalog.naming import Selection
-from ci import ROOT
+from ci import ROOT, flash_attn_project
 from ci.backend import read_project
 from ci.console import StepError, UsageError, report
 from ci.processes import run_quietly
@@ -60,13 +60,25 @@ def build_tools() -> dict[str, str]:
 def build_sdist(commit: str, directory: Path, root: Path = ROOT) -> Path:
     """Builds from an export of the commit, which no ignored or half-saved file can get into."""
     with tempfile.TemporaryDirectory(prefix="rocm-fa-") as name:
-        archive, tree, output = (Path(name, part) for part in ("commit.tar", "tree", "output"))
+        archive, tree = Path(name, "commit.tar"), Path(name, "tree")
         _git(root, "archive", "--output", str(archive), commit)
         _unpack(archive, tree)
-        command = [sys.executable, "-m", "build", "--sdist", "--no-isolation"]
+        return _build(tree, directory, "--sdist")
+
+
+def build_flash_attn(sdist: Path, directory: Path) -> Path:
+    with tempfile.TemporaryDirectory(prefix="rocm-fa-") as name:
+        _unpack(sdist, Path(name))
+        (tree,) = Path(name).iterdir()
+        return _build(tree, directory, "--wheel", f"-Cdistribution={flash_attn_project.NAME}")
+
+
+def _build(tree: Path, directory: Path, *options: str) -> Path:
+    with tempfile.TemporaryDirectory(prefix="rocm-fa-") as output:
+        command = [sys.executable, "-m", "build", *options, "--no-isolation"]
         run_quietly([*command, "--skip-dependency-check", "-o", output, tree], _environment())
-        (sdist,) = output.iterdir()
-        return Path(shutil.copyfile(sdist, directory / sdist.name))
+        (file,) = Path(output).iterdir()
+        return Path(shutil.copyfile(file, directory / file.name))
 
 
 class Workshop:

@@ -55,6 +55,11 @@ def audit_all(wheels: Sequence[Path], strict: bool) -> Sequence[Verdicts]:
     return audits
 
 
+def require_runs(candidates: Sequence[bundle.Candidate], strict: bool) -> None:
+    runs = {item.file.name: {"emulator": item.emulator} for item in candidates if item.emulator}
+    require(runs, strict)
+
+
 def finish(
     arguments: argparse.Namespace,
     commit: str,
@@ -62,7 +67,11 @@ def finish(
     sdist: Path,
     candidates: Sequence[bundle.Candidate],
 ) -> None:
-    require({item.file.name: {"emulator": item.emulator} for item in candidates}, arguments.strict)
+    """Adds the flash_attn wheel, and writes the release."""
+    require_runs(candidates, arguments.strict)
+    report("Building the flash_attn wheel")
+    names = source.build_flash_attn(sdist, sdist.parent)
+    candidates = [*candidates, bundle.Candidate(names, *audit_all([names], arguments.strict))]
     # The audit and the emulator came from the checkout, so their word holds only if it stood still.
     if (now := source.clean_commit()) != commit:
         raise StepError(f"The checkout moved from {commit} to {now} during the release. Run again.")

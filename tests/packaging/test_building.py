@@ -66,7 +66,7 @@ def test_a_target_that_fails_the_gate_keeps_its_old_wheel_and_does_not_stop_othe
         output = checkout.build("gfx942", "gfx1100", "--jobs", "1", status=1)
         assert "fwd_f16_d64 for gfx942 takes hidden arguments" in output
         assert re.search("FAILED .* gfx942", output)
-    assert set(checkout.wheels()) == {"rocm_fa_gfx942", "rocm_fa_gfx1100"}
+    assert set(checkout.wheels()) == {"rocm_fa_gfx942", "rocm_fa_gfx1100", "flash_attn"}
     assert checkout.wheels()["rocm_fa_gfx942"] == earlier["rocm_fa_gfx942"]
 
 

@@ -25,6 +25,7 @@ CHECKS: dict[str, Callable[[Wheel], Iterator[str]]] = {
     "paths": paths.check_paths,
 }
 
+_OF_THE_LIBRARY = ("exports", "imports", "auditwheel", "kernels", "compiler")
 _FAULTS_SHOWN = 10
 
 
@@ -33,6 +34,7 @@ def audit(file: Path) -> dict[str, Verdict]:
     verdicts = {"archive": run_check("archive", wheel)}
     if verdicts["archive"].status is Status.PASSED:
         skipped = {"archive", *(["auditwheel"] if wheel.platform == "windows" else [])}
+        skipped.update(() if wheel.has_kernels else _OF_THE_LIBRARY)
         verdicts.update({name: run_check(name, wheel) for name in CHECKS if name not in skipped})
     return verdicts
 

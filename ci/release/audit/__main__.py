@@ -10,7 +10,7 @@ from ci.release import bundle, steps
 from ci.release.artifacts import Wheel, find_wheels
 from ci.release.audit.kernels import listed_kernels
 from ci.release.emulation import Bench, write_record
-from ci.release.evidence import Verdict, overall, require
+from ci.release.evidence import Verdict, overall
 from ci.wheels import LISTINGS, build_wheel
 
 
@@ -48,9 +48,9 @@ def main() -> int:
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Wine is stopped
     with Bench() as bench:
-        runs = [_run(bench, wheel) for wheel in wheels]
+        runs = [_run(bench, wheel) if Wheel(wheel).has_kernels else None for wheel in wheels]
     candidates = list(map(bundle.Candidate, wheels, audits, runs))
-    require({str(item.file): {"emulator": item.emulator} for item in candidates}, arguments.strict)
+    steps.require_runs(candidates, arguments.strict)
     print(bundle.summary(candidates))
     return 0
 

@@ -13,9 +13,8 @@ from collections.abc import Iterator
 from packaging.metadata import Metadata, parse_email
 from packaging.requirements import Requirement
 
-from ci import ROOT
-from ci.release.artifacts import KERNEL_LIST, LIBRARIES, Wheel, project, wheel_name
-from ci.settings import PLATFORM_TAGS
+from ci import ROOT, flash_attn_project
+from ci.release.artifacts import KERNEL_LIST, LIBRARIES, Wheel, project
 
 _PORTABLE_PART = re.compile(r"[\w.+-]*\w", re.ASCII)
 _SOURCE_SUFFIXES = (".py", ".pyi", ".typed", ".h", ".cmake")
@@ -44,13 +43,14 @@ def check_archive(wheel: Wheel) -> Iterator[str]:
 
 
 def check_tags(wheel: Wheel) -> Iterator[str]:
-    if wheel.file.name != (name := wheel_name(wheel.distribution, wheel.platform)):
+    name = f"{wheel.distribution.replace('-', '_')}-{wheel.project['version']}-{wheel.tag}.whl"
+    if wheel.file.name != name:
         yield f"The file must be named {name}."
     fields = email.message_from_bytes(wheel.read(f"{wheel.dist_info}/WHEEL"))
     expected = {
         "Wheel-Version": "1.0",
-        "Root-Is-Purelib": "false",
-        "Tag": f"py3-none-{PLATFORM_TAGS[wheel.platform]}",
+        "Root-Is-Purelib": "false" if wheel.has_kernels else "true",
+        "Tag": wheel.tag,
     }
     for field, value in expected.items():
         if fields.get_all(field) != [value]:
@@ -68,10 +68,11 @@ def check_metadata(wheel: Wheel) -> Iterator[str]:
         return
     fields, _ = parse_email(text)
     expected = {
-        "name": wheel.distribution,
-        "version": project()["version"],
-        "summary": project()["description"],
-        "requires_python": project()["requires-python"],
+        "name": wheel.project["name"],
+        "version": wheel.project["version"],
+        "summary": wheel.project["description"],
+        "requires_python": wheel.project["requires-python"],
+        "classifiers": wheel.project["classifiers"],
     }
     for field, value in expected.items():
         if fields.get(field) != value:
@@ -109,11 +110,12 @@ def check_licence(wheel: Wheel) -> Iterator[str]:
             yield f"{name} differs from this checkout's."
 
 
-def copied_sources() -> dict[str, bytes]:
+def copied_sources(wheel: Wheel) -> dict[str, bytes]:
     """The files that a wheel carries just as they are in the checkout, by their name in it."""
+    names = {flash_attn_project.NAME: f"src/{flash_attn_project.NAME}"}
     return {
         f"{destination}/{file.relative_to(ROOT / source).as_posix()}": file.read_bytes()
-        for destination, source in _SOURCE_DIRECTORIES.items()
+        for destination, source in (_SOURCE_DIRECTORIES if wheel.has_kernels else names).items()
         for file in sorted((ROOT / source).rglob("*"))
         if file.suffix in _SOURCE_SUFFIXES
     }
@@ -122,18 +124,24 @@ def copied_sources() -> dict[str, bytes]:
 def _made_by_the_build(wheel: Wheel) -> set[str]:
     metadata = ["METADATA", "WHEEL", "RECORD"]
     metadata += (f"licenses/{name}" for name in project()["license-files"])
+    described = {f"{wheel.dist_info}/{name}" for name in metadata}
+    if not wheel.has_kernels:
+        return described
     return {
         LIBRARIES[wheel.platform],
         KERNEL_LIST,
         f"{_CMAKE_PACKAGE}/rocm_fa-config-version.cmake",
         *(["rocm_fa/lib/rocm_fa.lib"] if wheel.platform == "windows" else []),
-        *(f"{wheel.dist_info}/{name}" for name in metadata),
+        *described,
     }
 
 
 def check_contents(wheel: Wheel) -> Iterator[str]:
     """Every file is known by name, since code takes many forms: an entry point, a CMake file."""
-    sources = copied_sources()
+    sources = copied_sources(wheel)
+    if not wheel.has_kernels:
+        top_level = f"{wheel.dist_info}/{flash_attn_project.TOP_LEVEL}"
+        sources[top_level] = flash_attn_project.TOP_LEVEL_CONTENT
     expected = {*sources, *_made_by_the_build(wheel)}
     for name in sorted(expected - wheel.members.keys()):
         yield f"{name} is missing."

@@ -36,7 +36,7 @@ def _strings(content: bytes) -> Iterator[str]:
 
 
 def check_paths(wheel: Wheel) -> Iterator[str]:
-    pattern, sources = _pattern(), copied_sources()
+    pattern, sources = _pattern(), copied_sources(wheel)
     for name, content in wheel.members.items():
         # People wrote the sources and the README, and may show paths. RECORD's are relative.
         if content == sources.get(name) or name == f"{wheel.dist_info}/RECORD":
