@@ -53,7 +53,7 @@ class Measures:
     """What one launch did, summed over its waves.
 
     Bytes are those that active lanes asked for, whatever a cache would do. An atomic counts as a
-    load and as a store. The cycles come from the model in native/measure/meter.cpp.
+    load and as a store. The cycles come from the models in native/measure.
     """
 
     matrix_flops: int  # two for each multiply-add of a matrix instruction
@@ -64,6 +64,8 @@ class Measures:
     lds_bytes_stored: int
     lds_cycles: int
     lds_conflict_cycles: int  # those of `lds_cycles` that bank conflicts added
+    issue_cycles: int
+    watched_bytes_loaded: int  # those of `global_bytes_loaded` that `Emulator.watching` chose
     instructions: Mapping[str, int]  # executed by a wave, for each of INSTRUCTION_CLASSES
 
     def matrix_work_over(self, useful_flops: int) -> float:
@@ -177,6 +179,15 @@ class Emulator:
             yield
         finally:
             self.library.standInAllowSharedWrites(before)
+
+    @contextmanager
+    def watching(self, address: int, size: int) -> Iterator[None]:
+        """Count the loads that start in this memory apart, as `watched_bytes_loaded`."""
+        self.library.standInWatch(ctypes.c_uint64(address), ctypes.c_uint64(size))
+        try:
+            yield
+        finally:
+            self.library.standInWatch(ctypes.c_uint64(), ctypes.c_uint64())
 
     def calls(self, function: str | None = None) -> list[Call]:
         """Every thread's HIP calls since the log was cleared, or only those of `function`."""

@@ -64,9 +64,19 @@ def _visit_keys(
 
 @triton.jit
 def attention(
-    out, lse, q, k, v, length, scale, QUERIES: tl.constexpr, KEYS: tl.constexpr, DIM: tl.constexpr
+    out,
+    lse,
+    q,
+    k,
+    v,
+    length,
+    scale,
+    QUERIES: tl.constexpr,
+    KEYS: tl.constexpr,
+    DIM: tl.constexpr,
+    CAUSAL: tl.constexpr,
 ):
-    """Causal attention on (heads, length, DIM), where the length is a multiple of QUERIES."""
+    """Attention on (heads, length, DIM). KEYS divides QUERIES, which divides the length."""
     head = tl.program_id(1) * length
     diagonal = tl.program_id(0) * QUERIES
     row = diagonal + tl.arange(0, QUERIES)
@@ -80,11 +90,12 @@ def attention(
     peak = tl.full((QUERIES,), float("-inf"), tl.float32)
     weight = tl.zeros((QUERIES,), tl.float32)
     total, peak, weight = _visit_keys(
-        total, peak, weight, query, k, v, row, 0, diagonal, scale, KEYS, False
+        total, peak, weight, query, k, v, row, 0, diagonal if CAUSAL else length, scale, KEYS, False
     )
-    total, peak, weight = _visit_keys(
-        total, peak, weight, query, k, v, row, diagonal, diagonal + QUERIES, scale, KEYS, True
-    )
+    if CAUSAL:
+        total, peak, weight = _visit_keys(
+            total, peak, weight, query, k, v, row, diagonal, diagonal + QUERIES, scale, KEYS, True
+        )
     tl.store(out + tile, (total * (1 / weight)[:, None]).to(out.dtype.element_ty))
     tl.store(lse + head + row, (peak + tl.log2(weight)) * 0.6931471805599453)
 

@@ -1,5 +1,6 @@
 """A launch's counts agree with those worked out by hand."""
 
+import numpy as np
 import pytest
 
 from tests.emulator.control import INSTRUCTION_CLASSES
@@ -26,6 +27,28 @@ def test_instructions_are_counted_by_class_as_they_execute(harness):
     assert measures.instructions == {name: 10 * count for name, count in each_wave.items()}
     assert measures.matrix_flops == 30 * 2 * 16 * 16 * 4
     assert measures.matrix_work_over(10 * 2 * 16 * 16 * 4) == 3
+
+
+@pytest.mark.parametrize(
+    ("target", "code", "cycles"),
+    [
+        ("gfx906", "v_dot2_f32_f16 v2, v0, v0, 0; s_mov_b32 s4, 0", 4 + 4),
+        ("gfx906", "s_nop 12", 13 * 4),
+        ("gfx908", "v_mfma_f32_32x32x4bf16 a[0:15], v0, v0, a[0:15]", 64),
+        ("gfx90a", "v_mfma_f32_16x16x16f16 v[4:7], v[0:1], v[0:1], 0", 32),
+        ("gfx942", "v_mfma_f32_32x32x8_f16 v[4:19], v[0:1], v[0:1], 0", 32),
+        ("gfx942", "v_mfma_f32_16x16x4_f32 v[4:7], v0, v0, 0", 32),
+        ("gfx942", "v_exp_f32 v2, v0; ds_write_b32 v1, v0", 16 + 4),
+        ("gfx950", "v_exp_f32 v2, v0", 8),
+        ("gfx1100", "v_dual_mov_b32 v2, v0 :: v_dual_mov_b32 v3, v1; s_delay_alu 0", 1),
+        ("gfx1100", "v_exp_f32 v2, v0; s_mov_b32 s4, 0", 4 + 1),
+        ("gfx1201", "v_wmma_f32_16x16x16_f16 v[8:15], v[0:3], v[0:3], 0", 16),
+    ],
+)
+def test_issue_cycles_are_those_of_the_model(harness, target, code, cycles):
+    empty, _ = launch(harness, target, "", waves=2)
+    measures, _ = launch(harness, target, code, waves=2)
+    assert measures.issue_cycles - empty.issue_cycles == 2 * cycles
 
 
 def test_bytes_are_those_of_active_lanes_in_range(harness):
@@ -79,3 +102,18 @@ def test_wide_loads_are_served_in_the_measured_groups_of_lanes(harness, target, 
     """
     measures, _ = launch(harness, target, code)
     assert measures.lds_conflict_cycles == conflicts
+
+
+def test_loads_from_watched_memory_are_counted_apart(harness):
+    source = """
+        extern "C" __attribute__((global)) void copy(int* out, const int* in) {
+          const int lane = __builtin_amdgcn_workitem_id_x();
+          out[lane] = in[lane];
+        }
+    """
+    kernel = harness.compile(source, "gfx1100")
+    out, values = np.zeros((2, 32), np.int32)
+    with harness.emulator.watching(values[3:].ctypes.data, 5 * 4):
+        measures = kernel.launch("copy", (out, values), block=32)
+    assert (measures.global_bytes_loaded, measures.watched_bytes_loaded) == (32 * 4, 5 * 4)
+    assert kernel.launch("copy", (out, values), block=32).watched_bytes_loaded == 0

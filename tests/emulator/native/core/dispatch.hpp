@@ -26,6 +26,7 @@ struct Dispatch {
   Status status;
   Text message;  // why `status` is not success
   Measures measures = {};
+  Watched watched = {};
   bool allows_shared_writes = false;  // two workgroups may store to one address
 };
 

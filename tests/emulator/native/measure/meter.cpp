@@ -3,6 +3,8 @@
 // each different address in its busiest bank, so lanes that share an address cost nothing more.
 #include "measure/meter.hpp"
 
+#include "measure/issue.hpp"
+
 namespace emulator {
 
 namespace {
@@ -11,19 +13,6 @@ namespace {
 // On gfx1201 they are consecutive lanes.
 constexpr u32 kScatteredPhases[] = {0x00f0000f, 0x000f00f0, 0xf0000f00, 0x0f00f000};
 constexpr u32 kGfx950Phases[] = {0x0ff0f00f, 0xf00f0ff0};
-
-// Twice the product of the numbers in a name such as v_mfma_f32_32x32x8_f16.
-u64 flops_of(const char* name) {
-  const char* shape = __builtin_strchr(name, 'x');
-  while (shape[-1] != '_') --shape;
-  u64 flops = 2;
-  for (int factor = 0; factor < 3; ++factor, ++shape) {
-    u64 value = 0;
-    for (; *shape >= '0' && *shape <= '9'; ++shape) value = 10 * value + (*shape - '0');
-    flops *= value;
-  }
-  return flops;
-}
 
 // A lane's bytes take 2^shift bytes' worth of banks, and there are `slots` such groups of banks.
 u32 cycles_of(const u32* offsets, u64 lanes, u32 shift, u32 slots) {
@@ -43,14 +32,22 @@ u32 cycles_of(const u32* offsets, u64 lanes, u32 shift, u32 slots) {
 }  // namespace
 
 Meter::Meter(Dispatch& dispatch)
-    : measures_(dispatch.measures),
+    : kernel_(*dispatch.kernel),
+      measures_(dispatch.measures),
+      watched_(dispatch.watched),
       scatters_wide_loads_(dispatch.kernel->generation == 9 || dispatch.kernel->generation == 11),
       is_gfx950_(starts_with(dispatch.kernel->target, "gfx950")) {}
 
 void Meter::count(const Instruction& instruction, u64 executions) {
   measures_.instructions[static_cast<int>(instruction.unit)] += executions;
   if (instruction.unit == Unit::matrix) {
-    measures_.matrix_flops += executions * flops_of(instruction.name);
+    const MatrixShape shape(instruction.name);
+    measures_.matrix_flops += executions * 2 * shape.rows * shape.columns * shape.depth;
+  }
+  // The parts of a dual-issue pair come from one line.
+  const bool is_first = &instruction == kernel_.instructions.begin();
+  if (is_first || (&instruction)[-1].line != instruction.line) {
+    measures_.issue_cycles += executions * issue_cycles_of(kernel_, instruction);
   }
 }
 
@@ -68,6 +65,11 @@ void Meter::count(const Wave& wave, const Access& access, Direction direction) {
   } else {
     measures_.global_bytes_loaded += loaded;
     measures_.global_bytes_stored += stored;
+    if (watched_.size == 0 || loaded == 0) return;
+    for (const int lane : LanesOf{access.lanes}) {
+      const bool is_watched = access.address[lane] - watched_.address < watched_.size;
+      if (is_watched) measures_.watched_bytes_loaded += access.size_of(lane);
+    }
   }
 }
 

@@ -26,7 +26,9 @@ class Meter {
   void count_lds_cycles(const Wave& wave, const Access& access, Direction direction);
   void price(Pattern& pattern, int wave_size) const;
 
+  const Kernel& kernel_;
   Measures& measures_;
+  Watched watched_;
   bool scatters_wide_loads_;
   bool is_gfx950_;
   Pattern last_ = {};  // most accesses repeat the one before at another offset

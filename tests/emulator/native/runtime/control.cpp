@@ -48,6 +48,10 @@ EMULATOR_EXPORT int standInAllowSharedWrites(int allowed) {
   return before;
 }
 
+EMULATOR_EXPORT void standInWatch(u64 address, u64 size) {
+  Locked().machine.watched = {address, size};
+}
+
 EMULATOR_EXPORT Stream* standInCreateStream(int device) {
   Stream* stream = create<Stream>();
   stream->device = device;

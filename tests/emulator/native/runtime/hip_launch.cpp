@@ -215,6 +215,7 @@ EMULATOR_EXPORT Status hipModuleLaunchKernel(Kernel* kernel, u32 grid_x, u32 gri
     map_memory(call, dispatch.memory);
     dispatch.memory.add(Region::contiguous("the arguments", block.begin(), block.size(), false));
     dispatch.allows_shared_writes = call.machine.allows_shared_writes;
+    dispatch.watched = call.machine.watched;
     run(dispatch);
     log_measures(call, dispatch.measures);
     if (dispatch.status == hipSuccess) return hipSuccess;

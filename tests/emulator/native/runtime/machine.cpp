@@ -73,6 +73,7 @@ void Machine::reset() {
   version = kDefaultVersion;
   executing = true;
   allows_shared_writes = false;
+  watched = {};
   injections.resize(0);
   log.clear();
   log_overflowed = false;

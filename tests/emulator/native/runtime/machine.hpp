@@ -4,6 +4,7 @@
 #include "base/status.hpp"
 #include "core/address_space.hpp"
 #include "core/program.hpp"
+#include "measure/measures.hpp"
 #include "os/os.hpp"
 
 namespace emulator {
@@ -64,6 +65,7 @@ struct Machine {
   int version;
   bool executing;
   bool allows_shared_writes;
+  Watched watched;
   Array<Injection> injections;
   Text log;
   bool log_overflowed;
