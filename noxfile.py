@@ -51,6 +51,12 @@ def conformance(session: nox.Session) -> None:
     delegate(session, "ci.conformance", "test", "conformance")
 
 
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Print the kernels' modelled cost beside Triton's, from the emulator."""
+    delegate(session, "ci.bench", "test")
+
+
 @nox.session(name="gpu-test")
 def gpu_test(session: nox.Session) -> None:
     """Build the bundle of tests for a real GPU: an H100, or with --wheel FILE an AMD card."""

@@ -1,0 +1,112 @@
+"""Runs our kernels and Triton's attention on the emulator, and prints their modelled cost.
+
+Every result is checked against the reference. No figure is a timing: see docs/performance.md.
+"""
+
+import argparse
+import json
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from catalog.naming import select
+from catalog.targets import load_catalog
+from ci import ROOT
+from ci.console import StepError, UsageError, format_table, run_command
+from ci.installs import emulator_runtime, install, scratch_directory, tool_packages
+from ci.parallel import run_all
+from ci.settings import parse_jobs, read_wheels
+from ci.wheels import build_wheel
+from tests.emulator.evidence import triton_install
+
+TARGETS = ("gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1201")
+
+_FORMAT = 1
+_KERNELS = {"rocm_fa": "rocm-fa", "triton": "Triton"}
+_COLUMNS = {
+    "cycles_per_mflop": ("Cycles/MFLOP", ".0f"),
+    "hot_loop_share": ("Share", ".3f"),
+    "lds_conflict_share": ("LDS conflicts", ".1%"),
+    "global_bytes": ("Global bytes", ","),
+    "registers": ("VGPRs", "d"),
+    "waves_on_a_simd": ("Waves", "g"),
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="nox -s bench --", description=__doc__)
+    add = parser.add_argument
+    add("targets", nargs="*", help=f"GPUs, cards or families (default: {' '.join(TARGETS)})")
+    add("--json", action="store_true", help="print JSON, not tables")
+    add("--record", action="store_true", help="save our counts as those that tests hold us to")
+    add("-j", "--jobs", metavar="N", help="targets to measure at once (default: the cores)")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--search", action="store_true", help="find and save Triton's best tiles again")
+    add("--no-triton", action="store_true", help="compare with Triton's saved cycles instead")
+    return parser
+
+
+def measure(target: str, flags: Sequence[str]) -> Any:
+    """What tests/bench reports from a process that has this target and its wheel."""
+    with scratch_directory() as name:
+        wheel = build_wheel(select(load_catalog(), [target]), Path(name))
+        installed = install(wheel, Path(name, "env"), packages=[tool_packages()])
+        done = subprocess.run(
+            [installed.python, ROOT / "ci", "tests.bench", target, *flags],
+            env={**installed.environment([target]), "OMP_NUM_THREADS": "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+        )
+    if done.returncode != 0:
+        raise StepError(f"The measurement of {target} failed, for the reason above.")
+    return json.loads(done.stdout)
+
+
+def format_results(target: str, results: Mapping[str, Any]) -> str:
+    costs = [
+        [problem, kernel, *(_cell(row[name], form) for name, (_, form) in _COLUMNS.items())]
+        for problem in results["rocm_fa"]
+        for key, kernel in _KERNELS.items()
+        if (row := results[key].get(problem))
+    ]
+    rules = [
+        [row["problem"], row["rule"], f"{row['value']:.3f}", f"{row['most']:g}", verdict]
+        for row in results["rules"]
+        # Conflicts have a column above.
+        if (verdict := "" if row["holds"] else "MISSED") or "conflicts" not in row["rule"]
+    ]
+    tables = (
+        format_table([target, "Kernel", *(title for title, _ in _COLUMNS.values())], costs),
+        format_table([target, "Rule", "Value", "At most", ""], rules),
+    )
+    return "\n\n".join(tables)
+
+
+def _cell(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
+def main() -> int:
+    arguments = _parser().parse_args()
+    jobs = parse_jobs(arguments.jobs)
+    named = (name for wheel in read_wheels(arguments.targets or TARGETS) for name in wheel.named)
+    targets = list(dict.fromkeys(named))
+    if not (triton_install.AVAILABLE or arguments.no_triton):
+        raise UsageError(f"{triton_install.UNAVAILABLE}. Pass --no-triton.")
+    passed_on = ("record", "search", "no_triton")
+    flags = [f"--{name.replace('_', '-')}" for name in passed_on if getattr(arguments, name)]
+
+    emulator_runtime()
+    measured = run_all(lambda target: measure(target, flags), targets, jobs)
+    results = dict(zip(targets, measured, strict=True))
+    if arguments.json:
+        print(json.dumps({"format": _FORMAT, "targets": results}, indent=1))
+    else:
+        print("\n\n".join(format_results(*item) for item in results.items()))
+        print("\nThese figures are a model's, not timings. Every result matched the reference.")
+    return 0
+
+
+if __name__ == "__main__":
+    run_command(main)

@@ -1,0 +1,62 @@
+"""Runs a problem through the installed wheel."""
+
+import functools
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import rocm_fa
+from catalog.targets import Target
+from tests.bench.costs import Cost, Executed
+from tests.bench.problems import Problem
+from tests.emulator import LISTINGS_VARIABLE, control
+from tests.reference import assert_gradients_match, assert_matches
+
+
+def measure(problem: Problem, target: Target, *, check: bool) -> Cost:
+    """With `check`, a result that is outside the kernel tests' tolerances raises."""
+    half = _run(problem.halved(), target, check=False)
+    return Cost(problem, target, _run(problem, target, check), half)
+
+
+def _run(problem: Problem, target: Target, check: bool) -> list[Executed]:
+    dout, q, k, v = problem.tensors()
+    options: dict[str, Any] = {"causal": problem.causal, "window_size": (problem.window, -1)}
+    cache = torch.stack([k, v])
+    k, v = cache.unbind()
+    if problem.page_size:
+        k, v = (rows.view(-1, problem.page_size, *rows.shape[2:]) for rows in (k, v))
+        options["block_table"] = torch.arange(len(k), dtype=torch.int32).flip(0)[None]
+        options["seqused_k"] = torch.tensor([problem.length], dtype=torch.int32)
+    inputs = [tensor.requires_grad_(problem.kind == "backward") for tensor in (q, k, v)]
+
+    emulator = control.attach()
+    emulator.clear_log()
+    with emulator.watching(cache.data_ptr(), cache.nbytes):
+        out, _ = rocm_fa.attention(q, k, v, return_lse=True, **options)
+    if problem.kind == "backward":
+        emulator.clear_log()
+        gradients = dict(zip("qkv", torch.autograd.grad(out, inputs, dout), strict=True))
+        if check:
+            assert_gradients_match(gradients, dout, q, k, v, **options)
+    elif check:
+        assert_matches(out, q, k, v, **options)
+    return [
+        Executed(launch.measures, _listing(target.name, launch.symbol), launch.shared_bytes)
+        for launch in emulator.launches()
+        if launch.measures
+    ]
+
+
+@functools.cache
+def _listing(target: str, symbol: str) -> str:
+    manifest = json.loads((Path(rocm_fa.__file__).parent / "lib/kernels.json").read_bytes())
+    (digest,) = (
+        kernel["sha256"]
+        for kernel in manifest["kernels"]
+        if (kernel["target"], kernel["symbol"]) == (target, symbol)
+    )
+    return Path(os.environ[LISTINGS_VARIABLE], f"{digest}.s").read_text(encoding="utf-8")

@@ -1,0 +1,43 @@
+"""The limits that the kernels' costs must keep on every target, whatever was recorded."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from tests.bench.costs import Cost, total
+from tests.bench.problems import Problem
+
+CostOf = Callable[[Problem], Cost]
+
+
+class Verdict(NamedTuple):
+    rule: str
+    value: float
+    most: float
+    least: float = 0.0
+
+    @property
+    def holds(self) -> bool:
+        return self.least <= self.value <= self.most
+
+
+def verdicts(problem: Problem, cost_of: CostOf, triton: Mapping[str, int]) -> Iterator[Verdict]:
+    """Those of one problem. `triton` has the rival's issue cycles, for the problems that it ran."""
+    cost = cost_of(problem)
+    yield Verdict("LDS conflicts over LDS cycles", cost.conflicts, 0.02)
+    if str(problem) in triton:
+        yield Verdict("cycles over Triton's", cost.cycles / triton[str(problem)], 1.0)
+    if problem.kind == "backward":
+        forward = cost_of(replace(problem, kind="forward"))
+        yield Verdict("cycles over forward's", cost.cycles / forward.cycles, 4.0)
+    if problem.kind == "decode":
+        loaded = total(cost.whole, "watched_bytes_loaded")
+        yield Verdict("times that K and V are read", loaded / problem.cache_bytes, 1.02, least=1.0)
+    if problem.window >= 0:
+        # Linear is 2.07, since the first queries see less. Quadratic would be 4.
+        shorter = total(cost.half, "issue_cycles")
+        yield Verdict("cycles over those at half the length", cost.cycles / shorter, 2.15)
+    elif problem.causal:
+        # The diagonal's tiles and each query's start and end are not halved.
+        full = cost_of(replace(problem, causal=False))
+        yield Verdict("cycles over non-causal", cost.cycles / full.cycles, 0.6)
