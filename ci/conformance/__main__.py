@@ -8,11 +8,12 @@ from pathlib import Path
 
 from ci.conformance import upstream
 from ci.console import StepError, UsageError, format_table, report, run_command
+from ci.gpu import __main__ as gpu_test
 from ci.installs import Install, emulator_runtime, scratch_directory
 from ci.parallel import run_all
 from ci.run_tests import choose_targets, install_target
 from ci.settings import parse_jobs
-from ci.suites import Outcome, run_pytest, summarize
+from ci.suites import TESTS, Outcome, run_pytest, summarize
 
 _PLUGIN = ("-p", "tests.conformance.plugin", "--import-mode=prepend", "-p", "no:cacheprovider")
 
@@ -59,9 +60,21 @@ def _emulate(targets: tuple[str, ...], jobs: int, options: list[str], scratch: P
     return int(any(outcome.failed for outcome in outcomes))
 
 
+def _bundled_files() -> dict[str, bytes]:
+    settings = (TESTS / "conformance/bundle.ini").read_bytes()
+    files = {**upstream.read_tests(), "pytest.ini": settings}
+    return {f"upstream/{name}": content for name, content in files.items()}
+
+
 def main() -> int:
     arguments, rest = _parser().parse_known_args()
     jobs = parse_jobs(arguments.jobs)
+    if arguments.bundle:
+        if arguments.target:
+            raise UsageError(
+                "--target is for the emulator. Give a bundle its GPU with --wheel FILE."
+            )
+        return gpu_test.main([*rest, f"--jobs={jobs}"], _bundled_files)
     targets = choose_targets(arguments.target)
     with scratch_directory() as scratch:
         return _emulate(targets, jobs, rest, Path(scratch))

@@ -12,6 +12,9 @@ from torch.overrides import TorchFunctionMode
 
 from tests.conformance import sample
 
+# Most of it is for the fp32 references of the largest cases.
+_BYTES_FOR_A_WORKER = 14 * 2**30
+
 
 class _CpuForCuda(TorchFunctionMode):
     """Upstream makes its tensors on "cuda". On the emulator, CPU tensors stand for those."""
@@ -41,6 +44,12 @@ def pytest_sessionstart(session):
         torch.cuda.set_per_process_memory_fraction(0.9 / int(workers))
 
 
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
+def pytest_xdist_auto_num_workers():
+    memory = torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else 0
+    return max(1, min(os.cpu_count() or 1, memory // _BYTES_FOR_A_WORKER))
+
+
 def _choices(mark):
     names, values = mark.args
     names = [name.strip() for name in names.split(",")]
@@ -57,7 +66,7 @@ def pytest_generate_tests(metafunc):
     target = metafunc.config.getoption("emulated")
     seed = f"{metafunc.config.getoption('seed')} {target}"
     cases = sample.draw(function, axes, seed, emulated=bool(target))
-    labels = ["-".join(f"{name}={value}" for name, value in case.items()) for case in cases]
+    labels = ["-".join(f"{name}:{value}" for name, value in case.items()) for case in cases]
     metafunc.parametrize(list(cases[0]), [list(case.values()) for case in cases], ids=labels)
 
 

@@ -1,4 +1,4 @@
-"""Which of the 412,756 cases in upstream's test_flash_attn_ck.py are run, and why the others not."""
+"""Which cases of upstream's test_flash_attn_ck.py are run, and why the others are not."""
 
 import itertools
 import random

@@ -12,9 +12,10 @@ import zipfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-STEPS = ("kernels", "device", "memcheck", "racecheck", "speed")
+STEPS = ("kernels", "device", "memcheck", "racecheck", "speed", "conformance")
 _SANITIZERS = ("memcheck", "racecheck")
 _STAND_IN = "nvidia/libhip_over_cuda.so"
+_UPSTREAM_TESTS = "upstream/test_flash_attn_ck.py"
 
 # These read the emulator's log or its listings. tests/gpu/test_every_kernel.py and
 # tests/gpu/test_memory_safety.py make the same calls.
@@ -57,11 +58,14 @@ def command_for(step: str, options: list[str]) -> list[str]:
     pytest = [sys.executable, "-m", "pytest", "-q", *options]
     if step == "speed":
         return [sys.executable, "-m", "tests.gpu.speed"]
+    has_xdist = importlib.util.find_spec("xdist") is not None
+    if step == "conformance":
+        return [*pytest, *(["-n", "auto"] if has_xdist else []), _UPSTREAM_TESTS]
     if step == "device":
         return [*pytest, "tests/gpu"]
     if step == "kernels":
         # One file to a process keeps the tests that take gigabytes from running together.
-        spread = ["-n", "6", "--dist=loadfile"] if importlib.util.find_spec("xdist") else []
+        spread = ["-n", "6", "--dist=loadfile"] if has_xdist else []
         return [*pytest, *spread, *_EMULATOR_ONLY, "tests/kernels"]
     # Without PyTorch's pool each tensor is an allocation of its own, whose bounds the tool knows.
     sanitizer = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", "compute-sanitizer", f"--tool={step}"]
@@ -87,6 +91,12 @@ def main() -> int:
         bundle.extractall(root)
         is_nvidia = (root / _STAND_IN).exists()
         possible = [step for step in STEPS if is_nvidia or step not in _SANITIZERS]
+        if not (root / _UPSTREAM_TESTS).exists():
+            possible.remove("conformance")
+            if "conformance" in (arguments.only or ()):
+                parser.error(
+                    "For that step, build the bundle with `nox -s conformance -- --bundle`."
+                )
         steps = arguments.only or possible
         if not set(steps) <= set(possible):
             parser.error(f"compute-sanitizer is NVIDIA's. Choose from {', '.join(possible)}.")

@@ -127,8 +127,12 @@ def test_the_sdist_rebuilds_the_same_wheel_from_another_path_and_date(checkout, 
     elsewhere = {**os.environ, "TZ": "Asia/Tokyo", "GPU_ARCHS": "gfx906"}
     run_quietly([*PIP, "wheel", "--no-build-isolation", "-w", tmp_path, source], elsewhere)
     (wheel,) = tmp_path.glob("*.whl")
+    pip_wheel = [*PIP, "wheel", "--no-build-isolation", "-Cdistribution=Flash-Attn"]
+    run_quietly([*pip_wheel, "-w", tmp_path, source], elsewhere)
+    (names,) = tmp_path.glob("flash_attn-*.whl")
     checkout.build("gfx1100")
-    assert checkout.wheels() == {"rocm_fa_gfx1100": wheel.read_bytes()}
+    expected = {"rocm_fa_gfx1100": wheel.read_bytes(), "flash_attn": names.read_bytes()}
+    assert checkout.wheels() == expected
 
 
 def test_a_real_kernel_compiles_to_the_same_image_from_the_sdist(built, tmp_path):

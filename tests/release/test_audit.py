@@ -7,6 +7,7 @@ import pytest
 
 from ci import ROOT
 from ci.console import StepError, UsageError
+from ci.installs import flash_attn_wheel
 from ci.release.artifacts import LIBRARIES, Wheel, find_wheels, wheel_name
 from ci.release.audit import CHECKS, audit, run_check
 from ci.release.evidence import Status, Verdict, require
@@ -69,6 +70,29 @@ def test_a_real_wheel_passes_every_check(built, system):
     elif sys.platform != "linux":
         expected["auditwheel"] = Status.NOT_RUN
     assert {name: verdict.status for name, verdict in verdicts.items()} == expected, verdicts
+
+
+def test_the_flash_attn_wheel_passes_every_check_of_a_package():
+    verdicts = audit(flash_attn_wheel())
+    expected = ["archive", "tags", "metadata", "record", "licence", "contents", "paths"]
+    assert verdicts == dict.fromkeys(expected, Verdict(Status.PASSED))
+
+
+@pytest.mark.parametrize(
+    ("check", "changes", "words"),
+    [
+        ("tags", {"WHEEL": (b"none-any", b"none-win_amd64")}, "WHEEL has Tag"),
+        ("metadata", {"METADATA": (b"+rocmfa", b"+other")}, "has version"),
+        ("metadata", {"METADATA": (b"Classifier: Private :: Do Not Upload\n", b"")}, "classifiers"),
+        ("metadata", {"METADATA": (b"Not the upstream", b"The upstream")}, "has summary"),
+        ("contents", {"top_level.txt": None}, "is missing"),
+        ("contents", {"bert_padding.py": b"pass\n"}, "differs"),
+        ("contents", {"flash_attn_2_cuda.py": b""}, "does not belong"),
+    ],
+)
+def test_damage_to_the_flash_attn_wheel_is_found(tmp_path, check, changes, words):
+    verdict = audit(damaged(flash_attn_wheel(), tmp_path, changes))[check]
+    assert verdict.status is Status.FAILED and words in verdict.detail
 
 
 def test_every_check_has_a_damaged_wheel():

@@ -15,6 +15,7 @@ import pytest
 from catalog.kernels import instances, load_passes
 from catalog.targets import load_catalog
 from ci.console import StepError, UsageError
+from ci.installs import flash_attn_wheel
 from ci.pins.findings import Check, NoEvidenceError, Report
 from ci.release import index
 from ci.release.artifacts import sha256
@@ -36,6 +37,7 @@ def write(built, tmp_path):
         candidates = [
             Candidate(windows or built("gfx1100", "windows"), {}, Verdict(Status.NOT_RUN, "Why.")),
             Candidate(built("gfx1100", "linux"), {"tags": PASSED}, PASSED),
+            Candidate(flash_attn_wheel(), {"tags": PASSED}),
         ]
         write_release(output, COMMIT, PINS, sdist, candidates)
         return json.loads((output / "manifest.json").read_bytes())
@@ -60,6 +62,23 @@ def test_the_manifest_gives_the_commit_compiler_kernels_and_evidence(write, tmp_
     assert linux["hardware"]["status"] == "not run"
     pin = {"subject": "module", "check": "merged", "status": "not checked"}
     assert manifest["evidence"]["pins"] == [pin]
+
+
+def test_flash_attn_is_on_the_index_but_not_among_the_uploads(write, tmp_path):
+    manifest, name = write(tmp_path / "out"), flash_attn_wheel().name
+    assert [file for file in files_of(tmp_path / "out") if name in file] == [f"index-only/{name}"]
+    assert manifest["flash_attn"]["sha256"] == sha256(flash_attn_wheel())
+    assert all(wheel["targets"] == ["gfx1100"] for wheel in manifest["wheels"])
+    front = index.pages(manifest)["index.html"]
+    assert f"flash_attn=={name.split('-')[1]}<" in front and "not the upstream" in front
+
+
+def test_a_manifest_from_before_flash_attn_still_gives_its_pages(write, tmp_path):
+    manifest = write(tmp_path / "out")
+    del manifest["flash_attn"]
+    pages = index.pages(manifest)
+    assert "simple/rocm-fa-gfx1100/index.html" in pages
+    assert not any("flash_attn" in text or "flash-attn" in text for text in pages.values())
 
 
 def test_checksums_cover_every_file_and_do_not_depend_on_the_place(write, tmp_path):
@@ -101,13 +120,17 @@ def test_pip_installs_from_the_index_and_refuses_a_changed_file(write, built, tm
         command += ["--index-url", f"http://127.0.0.1:{server.server_port}/0.1/simple/"]
         variables = {**os.environ, "PIP_CONFIG_FILE": os.devnull, "no_proxy": "127.0.0.1"}
         return subprocess.run(
-            [*command, "rocm-fa-gfx1100"], env=variables, capture_output=True, text=True
+            [*command, "rocm-fa-gfx1100", "flash-attn"],
+            env=variables,
+            capture_output=True,
+            text=True,
         )
 
     try:
         done = pip("good")
         assert done.returncode == 0, done.stderr
         assert (tmp_path / "good/rocm_fa/lib/kernels.json").exists()
+        assert (tmp_path / "good/flash_attn/bert_padding.py").exists()
         changed = damaged(built("gfx1100"), tmp_path, {"rocm_fa/__init__.py": b""})
         shutil.copy(changed, output / "packages")
         assert "DO NOT MATCH THE HASHES" in pip("bad").stderr
@@ -122,10 +145,10 @@ def test_the_front_page_offers_only_what_is_there_and_keeps_text_as_text(write, 
     card = dataclasses.replace(catalog.targets["gfx1100"], cards=(markup,))
     catalog = dataclasses.replace(catalog, targets={**catalog.targets, "gfx1100": card})
     manifest.update(version=markup, compiler=markup, commit=markup, requires_python=markup)
-    manifest["wheels"][0]["file"] = markup
+    manifest["wheels"][0]["file"] = manifest["flash_attn"]["version"] = markup
     pages = index.pages(manifest, catalog)
     assert not any("<b id" in page for page in pages.values())
     front = pages["index.html"]
     assert "&lt;b id=x&gt;&amp;" in front and front.count("</script>") == 1
-    assert front.count("pip install --index-url") == 1
+    assert front.count("pip install --index-url") == 2  # gfx1100 and flash_attn
     assert "nox -s build-wheels -- gfx906" in front

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ci.installs import flash_attn_wheel
 from ci.suites import COMMON_TARGET
 from ci.wheels import BUILD_DIR, LISTINGS
 from ci.windows import packages
@@ -47,9 +48,9 @@ def stand_in():
 
 @pytest.fixture(scope="session")
 def install(windows, wheel, stand_in):
-    """The wheel alone in a new environment. Its machine has the wheel's GPU, but no runtime."""
+    """The wheel and flash_attn alone in an environment. Its machine has the GPU, but no runtime."""
     python = windows.create_environment(awkward_directory(windows, "prefix", PREFIX_LENGTH))
-    windows.pip_install(python, wheel)
+    windows.pip_install(python, wheel, flash_attn_wheel())
     variables = emulator.environment(stand_in, [COMMON_TARGET], LISTINGS)
     variables.update({emulator.LIBRARY_VARIABLE: None, emulator.LISTINGS_VARIABLE: LISTINGS})
     return WindowsInstall(windows, python, variables)

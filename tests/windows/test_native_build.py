@@ -8,6 +8,7 @@ from pathlib import PureWindowsPath
 import pytest
 
 from ci import ROOT
+from ci.installs import flash_attn_wheel
 from ci.suites import COMMON_TARGET
 from tests.windows.installs import MAX_PATH, awkward_directory, longest_path
 
@@ -40,7 +41,7 @@ def build(windows, build_tools, checkout):
     def run():
         command = ["-m", "nox", "-s", "build-wheels", "--", COMMON_TARGET]
         windows.run(python, *command, cwd=checkout, env=offline)
-        (wheel,) = (checkout / "wheelhouse").glob("*.whl")
+        (wheel,) = (checkout / "wheelhouse").glob("rocm_fa*.whl")
         return wheel
 
     return run
@@ -60,6 +61,8 @@ def test_wheels_hold_the_same_files(native_wheel, wheel):
     assert native_wheel.name == wheel.name
     assert "rocm_fa/lib/rocm_fa.dll" in digests(native_wheel)
     assert digests(native_wheel) == digests(wheel)
+    names = flash_attn_wheel()
+    assert digests(native_wheel.with_name(names.name)) == digests(names)
 
 
 @pytest.mark.usefixtures("native_wheel")

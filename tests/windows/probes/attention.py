@@ -13,6 +13,7 @@ from functools import partial
 
 import torch
 
+import flash_attn
 import rocm_fa
 from tests import reference
 from tests.emulator import LIBRARY_VARIABLE, control
@@ -35,7 +36,7 @@ def check(dtype: str, head_dim: int, case: Case, device: int = DISCRETE, stream:
     control.attach().place_tensors(device, stream)
     q, k, v = inputs(dtype, head_dim, case)
     options = {"softmax_scale": case.scale, "causal": case.causal, "window_size": case.window}
-    reference.assert_matches(rocm_fa.flash_attn_func(q, k, v, **options), q, k, v, **options)
+    reference.assert_matches(flash_attn.flash_attn_func(q, k, v, **options), q, k, v, **options)
 
 
 def check_training() -> None:
