@@ -46,7 +46,7 @@ def write_table(
         # With the digest in it, this file changes whenever an image does.
         images += [f"ROCM_FA_IMAGE({target}, {symbol}){{  // {digest}", f'#embed "{image}"', "};"]
         fields = [target, symbol, instance.pass_name, instance.element or "none"]
-        fields += map(json.dumps, _shape(instance).values())
+        fields += map(json.dumps, [*_shape(instance).values(), instance.alternative])
         records.append(f"ROCM_FA_KERNEL({', '.join(fields)})")
     known = [
         f"ROCM_FA_TARGET({name}, {entry.family}, {json.dumps(' '.join(entry.overrides))})"

@@ -22,6 +22,7 @@ const Kernel kKernels[] = {
 #include "kernels.inc"
 };
 const int kKernelCount = sizeof(kKernels) / sizeof(Kernel);
+unsigned long long launch_counts[kKernelCount];
 
 #define ROCM_FA_TARGET(name, family, overrides) {#name, #family, overrides},
 #define ROCM_FA_REFUSED(name, reason)

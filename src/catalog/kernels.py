@@ -1,5 +1,6 @@
 """The kernel instances of kernels.toml, each with the tile that it uses on a target."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ _ELEMENTS = ("f16", "bf16")
 _VARIANTS = ("lean", "general")
 _SCOPE_KEYS = ("on", "head_dim", "elements", "variant")
 _MAX_THREADS = 1024
+_MAX_SYMBOL_LENGTH = 63  # rocm_fa_attention.kernel holds it and a terminator
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,12 @@ class Tile:
     reason: str
     place: str
 
+    @property
+    def label(self) -> str:
+        """All that sets the tile's code apart, as a part of a symbol: w4q128k32_slices2."""
+        options = (f"_{name}{int(value)}" for name, value in self.options.items() if value)
+        return f"w{self.waves}q{self.query_tile}k{self.key_tile}{''.join(options)}"
+
 
 @dataclass(frozen=True)
 class Exclusion:
@@ -68,6 +76,7 @@ class Pass:
     forms: tuple[Form, ...]
     tiles: tuple[Tile, ...]
     exclusions: tuple[Exclusion, ...]
+    alternatives: tuple[Tile, ...]
 
 
 @dataclass(frozen=True)
@@ -82,6 +91,7 @@ class Instance:
     symbol: str
     threads: int
     tile: Tile | None
+    alternative: bool  # it runs only when a call names it
 
 
 def load_passes(catalog: Catalog, path: Path = KERNELS_FILE) -> list[Pass]:
@@ -93,19 +103,31 @@ def load_passes(catalog: Catalog, path: Path = KERNELS_FILE) -> list[Pass]:
 def instances(passes: list[Pass], target: Target) -> list[Instance]:
     """Every kernel of a target. One that has neither a tile nor an exclusion is an error."""
     found = [
-        _instance(pass_, target, form)
+        instance
         for pass_ in passes
         for form in pass_.forms
         if not any(rule.scope.covers(target, form) for rule in pass_.exclusions)
+        for instance in _instances_of(pass_, target, form)
     ]
     if not found:
         raise CatalogError(f"Every kernel is excluded on {target.name}. Narrow the exclusions.")
     return found
 
 
-def _instance(pass_: Pass, target: Target, form: Form) -> Instance:
-    source = SOURCES[pass_.name]
-    tile = _choose_tile(pass_, target, form) if source.tiled else None
+def _instances_of(pass_: Pass, target: Target, form: Form) -> Iterator[Instance]:
+    """The default instance, then one for each alternative tile that differs from all before it."""
+    default = _choose_tile(pass_, target, form) if SOURCES[pass_.name].tiled else None
+    yield _instance(pass_, target, form, default, alternative=False)
+    labels = {default.label} if default else set()
+    for tile in pass_.alternatives:
+        if tile.scope.covers(target, form) and tile.label not in labels:
+            labels.add(tile.label)
+            yield _instance(pass_, target, form, tile, alternative=True)
+
+
+def _instance(
+    pass_: Pass, target: Target, form: Form, tile: Tile | None, alternative: bool
+) -> Instance:
     threads = tile.waves * target.wave_size if tile else PLAIN_THREADS
     if tile and threads > _MAX_THREADS:
         raise CatalogError(
@@ -115,13 +137,21 @@ def _instance(pass_: Pass, target: Target, form: Form) -> Instance:
     general = form.variant == "general"
     has_lean = any(other.variant == "lean" for other in pass_.forms)
     parts = [
-        source.prefix,
+        SOURCES[pass_.name].prefix,
         form.element,
         f"d{form.head_dim}" if form.head_dim else "",
         "general" if general and has_lean else "",
+        tile.label if tile and alternative else "",
     ]
     symbol = "_".join(filter(None, parts))
-    return Instance(target, pass_.name, form.element, form.head_dim, general, symbol, threads, tile)
+    if tile and len(symbol) > _MAX_SYMBOL_LENGTH:
+        raise CatalogError(
+            f"{tile.place}: the name {symbol} is over {_MAX_SYMBOL_LENGTH} characters, so no call "
+            "could give it. Use fewer options."
+        )
+    return Instance(
+        target, pass_.name, form.element, form.head_dim, general, symbol, threads, tile, alternative
+    )
 
 
 def _choose_tile(pass_: Pass, target: Target, form: Form) -> Tile:
@@ -140,8 +170,9 @@ def _choose_tile(pass_: Pass, target: Target, form: Form) -> Tile:
 
 
 def _read_pass(name: str, table: Table, catalog: Catalog) -> Pass:
-    tiles_key = ["tiles"] if SOURCES[name].tiled else []
-    table.allow("elements", "head_dims", "general_head_dims", "exclusions", *tiles_key)
+    tile_keys = ["tiles"] if SOURCES[name].tiled else []
+    tile_keys += ["alternatives"] if name == "forward" else []
+    table.allow("elements", "head_dims", "general_head_dims", "exclusions", *tile_keys)
     elements = table.items("elements", str)
     table.check_known("element", elements, _ELEMENTS)
     sizes = [(size, "lean") for size in table.items("head_dims", int)]
@@ -165,16 +196,20 @@ def _read_pass(name: str, table: Table, catalog: Catalog) -> Pass:
             entry.fail(f"head dim {scope.head_dim} is not in this pass's list, {head_dims}.")
         return scope
 
-    tiles = [
-        _read_tile(row, read_scope(row, None if head_dims else 0))
-        for entry in table.listed_tables("tiles")
-        for row in _rows(entry)
-    ]
+    def read_tiles(key: str) -> tuple[Tile, ...]:
+        return tuple(
+            _read_tile(row, read_scope(row, None if head_dims else 0))
+            for entry in table.listed_tables(key)
+            for row in _rows(entry)
+        )
+
     exclusions = []
     for entry in table.listed_tables("exclusions"):
         entry.allow(*_SCOPE_KEYS, "reason")
         exclusions.append(Exclusion(read_scope(entry, 0), entry.get("reason", str)))
-    return Pass(name, tuple(forms), tuple(tiles), tuple(exclusions))
+    return Pass(
+        name, tuple(forms), read_tiles("tiles"), tuple(exclusions), read_tiles("alternatives")
+    )
 
 
 def _rows(entry: Table) -> list[Table]:

@@ -31,6 +31,7 @@ rocm_fa_status read_call(const Request& request, Call& call, Message& message) {
     // The caller may have freed what only the forward pass uses.
     call.dropout_values = {};
     call.splits = 0;
+    call.kernel[0] = '\0';
   }
   ROCM_FA_TRY(read_struct(request.execution, "execution", offsetof(rocm_fa_execution, device),
                           call.execution, message));
@@ -75,6 +76,27 @@ rocm_fa_status perform(const Request& request, Message message) {
   });
 }
 
+rocm_fa_status list_candidates(const Request& request, const char** names, int32_t capacity,
+                               int32_t* count, Message message) {
+  if (!count) return message.invalid("count is NULL.");
+  if (capacity < 0) return message.invalid("capacity is ", capacity, ", but must not be negative.");
+  if (capacity > 0 && !names) return message.invalid("names is NULL, so capacity must be zero.");
+  Call call{};
+  ROCM_FA_TRY(read_call(request, call, message));
+  call.kernel[0] = '\0';
+  return with_plan(call, message, [&](Plan& plan, const Device& device) -> rocm_fa_status {
+    *count = 0;
+    for (const Launch& launch : plan) {
+      if (launch.kernel->pass != Pass::forward && launch.kernel->pass != Pass::decode) continue;
+      for_each_candidate(device.kernels, *launch.kernel, [&](const Kernel& kernel) {
+        if (*count < capacity) names[*count] = kernel.symbol;
+        ++*count;
+      });
+    }
+    return ROCM_FA_SUCCESS;
+  });
+}
+
 }  // namespace
 }  // namespace rocm_fa
 
@@ -89,6 +111,14 @@ rocm_fa_status rocm_fa_forward_workspace_size(const rocm_fa_attention* problem,
 rocm_fa_status rocm_fa_forward(const rocm_fa_attention* problem, const rocm_fa_execution* execution,
                                char* buffer, size_t buffer_size) {
   return perform({Direction::forward, problem, nullptr, execution}, {buffer, buffer_size});
+}
+
+rocm_fa_status rocm_fa_forward_candidates(const rocm_fa_attention* problem,
+                                          const rocm_fa_execution* execution, const char** names,
+                                          int32_t capacity, int32_t* count, char* buffer,
+                                          size_t buffer_size) {
+  return list_candidates({Direction::forward, problem, nullptr, execution}, names, capacity, count,
+                         {buffer, buffer_size});
 }
 
 rocm_fa_status rocm_fa_backward_workspace_size(const rocm_fa_attention* problem,
@@ -124,6 +154,7 @@ rocm_fa_status rocm_fa_get_kernel(int32_t index, rocm_fa_kernel_info* info, char
   result.image_size = static_cast<uint64_t>(kernel.image_end - kernel.image_begin);
   result.type = type_of(kernel);
   result.head_dim = kernel.head_dim;
+  result.launches = __atomic_load_n(&launch_counts[index], __ATOMIC_RELAXED);
   return write_struct(result, info, message);
 }
 

@@ -28,6 +28,7 @@ struct Kernel {
   int threads;      // in one workgroup
   int query_tile;   // these two are 0 if the kernel has no tiles
   int key_tile;
+  bool alternative;  // another tile for one of the other kernels; it runs only when it is named
   const unsigned char* image_begin;
   const unsigned char* image_end;
 };
@@ -47,6 +48,7 @@ struct RefusedTarget {
 
 extern const Kernel kKernels[];  // grouped by target
 extern const int kKernelCount;
+extern unsigned long long launch_counts[];  // one for each of kKernels; atomic
 extern const KnownTarget kKnownTargets[];
 extern const int kKnownTargetCount;
 extern const RefusedTarget kRefusedTargets[];  // ends with a null name

@@ -36,6 +36,7 @@ rocm_fa_status launch_in_parts(Launch& launch, const Device& device, void* strea
               device.target, "). Check that the stream",
               " belongs to that device, and that no earlier work on it has failed.");
         }
+        __atomic_fetch_add(&launch_counts[&kernel - kKernels], 1, __ATOMIC_RELAXED);
       }
     }
   }

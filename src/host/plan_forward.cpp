@@ -54,6 +54,7 @@ rocm_fa_status plan_attention(const Call& call, const Gpu& gpu, const AttentionA
                               Plan& plan, Message& message) {
   Schedule schedule{};
   ROCM_FA_TRY(select_schedule(call, gpu, schedule, message));
+  ROCM_FA_TRY(select_named(call, gpu, schedule.kernel, message));
   ForwardArguments arguments{};
   arguments.splits = schedule.splits;
   arguments.attention = attention;

@@ -22,7 +22,7 @@ const Kernel* find_kernel(const Call& call, const Gpu& gpu, Pass pass, bool gene
   const auto cost = [](const Kernel& kernel) { return 2 * kernel.head_dim + kernel.general; };
   const Kernel* best = nullptr;
   for (const Kernel& kernel : gpu.kernels) {
-    if (kernel.pass != pass || (general && !kernel.general)) continue;
+    if (kernel.pass != pass || kernel.alternative || (general && !kernel.general)) continue;
     if (kernel.element != Element::none && type_of(kernel) != call.q.type) continue;
     if (kernel.head_dim != 0 && kernel.head_dim < widest_dim(call)) continue;
     if (!best || cost(kernel) < cost(*best)) best = &kernel;
@@ -82,6 +82,14 @@ rocm_fa_status refuse_splits(const Call& call, bool has_kernel, Message& message
   return message.unsupported(". Leave it zero.");
 }
 
+// Whether the field is terminated, and holds nothing that a kernel's name could not.
+bool holds_a_name(const Call& call) {
+  for (const char c : call.kernel) {
+    if (c <= ' ' || c > '~') return c == '\0';
+  }
+  return false;
+}
+
 }  // namespace
 
 rocm_fa_status select_kernel(const Call& call, const Gpu& gpu, Pass pass, bool general,
@@ -91,6 +99,28 @@ rocm_fa_status select_kernel(const Call& call, const Gpu& gpu, Pass pass, bool g
   return message.unsupported("q is ", kTypes[call.q.type].name, " with a head dim of ",
                              widest_dim(call), ", but this build for ", gpu.kernels.begin()->target,
                              " leaves out a kernel that the call needs.");
+}
+
+rocm_fa_status select_named(const Call& call, const Gpu& gpu, const Kernel*& chosen,
+                            Message& message) {
+  if (!call.kernel[0]) return ROCM_FA_SUCCESS;
+  if (!holds_a_name(call)) {
+    return message.invalid("kernel must be empty, or a name from rocm_fa_forward_candidates with ",
+                           "its terminator.");
+  }
+  const Kernel* named = nullptr;
+  for_each_candidate(gpu.kernels, *chosen, [&](const Kernel& kernel) {
+    if (equal(kernel.symbol, call.kernel)) named = &kernel;
+  });
+  if (named) {
+    chosen = named;
+    return ROCM_FA_SUCCESS;
+  }
+  message.add("kernel is \"", call.kernel, "\", but on ", chosen->target, " this problem takes ");
+  for_each_candidate(gpu.kernels, *chosen, [&](const Kernel& kernel) {
+    message.add(&kernel == chosen ? "" : " or ", kernel.symbol);
+  });
+  return message.unsupported(". Name such a kernel, or leave the field empty.");
 }
 
 rocm_fa_status select_schedule(const Call& call, const Gpu& gpu, Schedule& schedule,

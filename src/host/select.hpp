@@ -18,6 +18,22 @@ struct Gpu {
 rocm_fa_status select_kernel(const Call& call, const Gpu& gpu, Pass pass, bool general,
                              const Kernel*& chosen, Message& message);
 
+// Visits a kernel that selection chose, and then each alternative that takes the same problems.
+template <class Visit>
+void for_each_candidate(Kernels kernels, const Kernel& chosen, Visit visit) {
+  visit(chosen);
+  for (const Kernel& other : kernels) {
+    if (other.alternative && other.pass == chosen.pass && other.element == chosen.element &&
+        other.head_dim == chosen.head_dim && other.general == chosen.general) {
+      visit(other);
+    }
+  }
+}
+
+// Replaces `chosen` with the candidate that the call names, if it names one.
+rocm_fa_status select_named(const Call& call, const Gpu& gpu, const Kernel*& chosen,
+                            Message& message);
+
 // How the forward pass attends. Only a decode kernel has more than one split.
 struct Schedule {
   const Kernel* kernel;

@@ -48,6 +48,7 @@ TENSOR = struct.Struct("=Qi4x4q4q")  # data, type, shape, stride
 EXECUTION = struct.Struct("=Qi4xQQQ")  # size, device, stream, workspace, workspace size
 GEOMETRY = struct.Struct("=Qdqq")  # flags, scale, window_left, window_right
 TUNING = struct.Struct("=dddq")  # softcap, mask_fill, dropout_p, splits
+KERNEL = struct.Struct("=64s")
 
 
 def _lay_out(*fields: str | struct.Struct) -> tuple[dict[str | struct.Struct, int], bytes]:
@@ -68,6 +69,7 @@ ATTENTION_OFFSETS, BLANK_ATTENTION = _lay_out(
     *("new_k", "new_v", "rotary_cos", "rotary_sin"),
     *("alibi_slopes", "s_aux", "bias", "mask", "rng_state", "dropout_values"),
     TUNING,
+    KERNEL,
 )
 GRADIENT_OFFSETS, BLANK_GRADIENTS = _lay_out("dout", "dlse", "dq", "dk", "dv", "dbias", "ds_aux")
 
@@ -81,6 +83,7 @@ class KernelInfo(Structure):
         ("image_size", c_uint64),
         ("type", c_int32),
         ("head_dim", c_int32),
+        ("launches", c_uint64),
     )
 
 

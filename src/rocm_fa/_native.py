@@ -5,6 +5,7 @@ import ctypes
 import functools
 import importlib
 import sys
+from collections import Counter
 from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_int32, c_size_t, c_uint64
 from pathlib import Path
@@ -23,6 +24,13 @@ _EXCEPTIONS: dict[int, type[Exception]] = {
 _PARAMETERS: dict[str, tuple[type, ...]] = {
     "rocm_fa_forward": (c_char_p, c_char_p),
     "rocm_fa_forward_workspace_size": (c_char_p, c_char_p, POINTER(c_uint64)),
+    "rocm_fa_forward_candidates": (
+        c_char_p,
+        c_char_p,
+        POINTER(c_char_p),
+        c_int32,
+        POINTER(c_int32),
+    ),
     "rocm_fa_backward": (c_char_p, c_char_p, c_char_p),
     "rocm_fa_backward_workspace_size": (c_char_p, c_char_p, c_char_p, POINTER(c_uint64)),
     "rocm_fa_get_kernel": (c_int32, POINTER(_abi.KernelInfo)),
@@ -38,14 +46,14 @@ def _library() -> ctypes.CDLL:
     path = Path(__file__).resolve().parent / "lib" / name
     try:
         library = ctypes.CDLL(str(path))
-    except OSError as error:
+        library.rocm_fa_version.restype = c_char_p
+        for function, parameters in _PARAMETERS.items():
+            getattr(library, function).argtypes = (*parameters, c_char_p, c_size_t)
+    except (OSError, AttributeError) as error:  # the second if it is from another release
         raise RuntimeError(
             f"rocm-fa cannot load its native library {path} ({error}). Reinstall the wheel with "
             "`pip install --force-reinstall`. A source checkout cannot be imported in place."
         ) from error
-    library.rocm_fa_version.restype = c_char_p
-    for function, parameters in _PARAMETERS.items():
-        getattr(library, function).argtypes = (*parameters, c_char_p, c_size_t)
     return library
 
 
@@ -81,6 +89,11 @@ def kernels() -> list[_abi.KernelInfo]:
     return infos
 
 
+def launch_counts() -> Counter[str]:
+    """How many times this process has launched each kernel, on any device."""
+    return sum((Counter({text(info.name): info.launches}) for info in kernels()), Counter())
+
+
 def runtime() -> _abi.RuntimeInfo:
     info = _abi.RuntimeInfo(ctypes.sizeof(_abi.RuntimeInfo))
     _call(_library_after_pytorch().rocm_fa_get_runtime, info)
@@ -105,6 +118,15 @@ def workspace_size(problem: bytes, gradients: bytes | None, execution: bytes) ->
     else:
         _call(library.rocm_fa_backward_workspace_size, problem, gradients, execution, size)
     return size.value
+
+
+def candidates(problem: bytes, execution: bytes) -> list[str]:
+    """The kernels that a forward problem may name. The first is the default."""
+    function, count = _library_after_pytorch().rocm_fa_forward_candidates, c_int32()
+    _call(function, problem, execution, None, 0, count)
+    names = (c_char_p * count.value)()
+    _call(function, problem, execution, names, len(names), count)
+    return list(map(text, names))
 
 
 def launch(problem: bytes, gradients: bytes | None, execution: bytes) -> None:

@@ -56,6 +56,7 @@ class Attention(Structure):
         *((name, Tensor) for name in ("rng_state", "dropout_values")),
         *((name, c_double) for name in ("softcap", "mask_fill", "dropout_p")),
         ("splits", c_int64),
+        ("kernel", ctypes.c_char * 64),
     )
 
 

@@ -178,6 +178,9 @@ typedef struct rocm_fa_attention {
   /* How many workgroups share each query's keys, at most 128. Zero lets the library choose. More
    * than 1 needs head dims of at most 256. The backward pass does not read it. */
   int64_t splits;
+  /* The name of the kernel that is to attend, from rocm_fa_forward_candidates. An empty one lets
+   * the library choose. The backward pass does not read it. */
+  char kernel[64];
 } rocm_fa_attention;
 
 /* What rocm_fa_backward adds to a problem. Each gradient has the shape and the type of its tensor,
@@ -221,7 +224,18 @@ ROCM_FA_API rocm_fa_status rocm_fa_forward(const rocm_fa_attention* problem,
                                            const rocm_fa_execution* execution, char* message,
                                            size_t message_size);
 
-/* The same two for the backward pass, whose results are bitwise repeatable.
+/* Lists the kernels that can attend for this problem on that device. The first is the library's own
+ * choice, and the others differ from it only in their tiles, and so in speed and rounding. It
+ * writes at most `capacity` names, which last as long as the library is loaded, and sets `count` to
+ * how many there are: none if out is empty. Its checks are those of rocm_fa_forward_workspace_size,
+ * except that it does not read problem->kernel. */
+ROCM_FA_API rocm_fa_status rocm_fa_forward_candidates(const rocm_fa_attention* problem,
+                                                      const rocm_fa_execution* execution,
+                                                      const char** names, int32_t capacity,
+                                                      int32_t* count, char* message,
+                                                      size_t message_size);
+
+/* The workspace and the launch of the backward pass, whose results are bitwise repeatable.
  *
  * `problem` is as it was in the forward pass. Its out, lse (now required) and lse_remainder are
  * inputs, used as given, so they may be merged over more keys than k has. dropout_values is not
@@ -254,6 +268,7 @@ typedef struct rocm_fa_kernel_info {
   uint64_t image_size; /* in bytes */
   rocm_fa_type type;   /* NONE if it serves every type */
   int32_t head_dim;    /* the largest that it takes, or 0 for any */
+  uint64_t launches;   /* how many times this process has queued it so far, on any device */
 } rocm_fa_kernel_info;
 
 ROCM_FA_API int32_t rocm_fa_kernel_count(void);

@@ -1,0 +1,151 @@
+"""The file in which `python -m rocm_fa tune` keeps its choices for one model of GPU."""
+
+import ctypes
+import hashlib
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rocm_fa import _native
+
+FORMAT = 1
+DIRECTORY_VARIABLE = "ROCM_FA_TUNING_DIR"
+
+_MAX_BYTES = 1 << 20
+_KINDS = {str: "a string", int: "a positive integer", bool: "true or false", list: "a list"}
+
+
+class Key(NamedTuple):
+    """A class of problems that share a choice."""
+
+    dtype: str
+    head_dim: int
+    causal: bool
+    batch_heads: int  # the batch size times the number of query heads
+    queries: int
+    keys: int
+
+    def rounded(self) -> "Key":
+        """Each of the three sizes goes up to a power of two."""
+        sizes = (1 << max(size - 1, 0).bit_length() for size in self[3:])
+        return Key(self.dtype, self.head_dim, self.causal, *sizes)
+
+
+class Choice(NamedTuple):
+    kernel: str
+    microseconds: object  # of each candidate; only people read it
+
+
+class UnusableFileError(Exception):
+    """The file is damaged or stale."""
+
+    def advice(self) -> str:
+        return (
+            f"{self} rocm-fa uses its default kernels instead. Run `python -m rocm_fa tune` to "
+            "write the file anew, or delete it."
+        )
+
+
+def directory() -> Path:
+    if named := os.environ.get(DIRECTORY_VARIABLE, "").strip().strip('"'):
+        return _expanded(named)
+    variable = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME"
+    return _expanded(os.environ.get(variable) or "~/.config") / "rocm-fa"
+
+
+def _expanded(path: str) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises if there is no home)
+
+
+class TuningFile(NamedTuple):
+    path: Path
+    gpu: str
+    target: str
+
+    @classmethod
+    def of_device(cls, device: int) -> "TuningFile":
+        info = _native.device(device)
+        gpu, target = _native.text(info.name), _native.text(info.target)
+        stem = "-".join(re.findall("[a-z0-9]+", f"{target} {gpu}".lower()))[:80]
+        return cls(directory() / f"{stem}.json", gpu, target)
+
+    def read(self) -> dict[Key, Choice]:
+        """Without a file there are no choices."""
+        if not os.path.exists(self.path):  # noqa: PTH110 (Path's own raises in a closed folder)
+            return {}
+        try:
+            with self.path.open("rb") as file:
+                content = file.read(_MAX_BYTES + 1)
+            if len(content) > _MAX_BYTES:
+                raise ValueError(f"it has more than {_MAX_BYTES} bytes")
+            return self._parse(json.loads(content))  # in UTF-8, 16 or 32, with or without a BOM
+        except (OSError, ValueError, RecursionError) as error:
+            raise UnusableFileError(f"The tuning file {self.path} is unusable: {error}.") from None
+
+    def write(self, choices: Mapping[Key, Choice]) -> None:
+        """A reader sees the old file or the new one, whenever this is interrupted."""
+        header = {"format": FORMAT, "gpu": self.gpu, "target": self.target, "build": self._build()}
+        rows = [key._asdict() | choices[key]._asdict() for key in sorted(choices)]
+        content = json.dumps(header | {"choices": rows}, indent=2) + "\n"
+        if len(content) > _MAX_BYTES:
+            raise OSError(f"The file would have more than {_MAX_BYTES} bytes. Remove some choices.")
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        partial = self.path.with_suffix(f".{os.getpid()}.partial")
+        try:
+            with partial.open("wb") as file:
+                file.write(content.encode())
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self.path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _kernels(self) -> dict[str, bytes]:
+        return {
+            _native.text(kernel.name): ctypes.string_at(kernel.image, kernel.image_size)
+            for kernel in _native.kernels()
+            if _native.text(kernel.target) == self.target
+        }
+
+    def _build(self) -> str:
+        """It changes with the code of any kernel for this target, and with nothing else."""
+        return hashlib.sha256(b"".join(self._kernels().values())).hexdigest()[:16]
+
+    def _parse(self, document: object) -> dict[Key, Choice]:
+        if (found := _field(document, "format", int, "it")) != FORMAT:
+            raise ValueError(f"it has format {found}, and this release reads format {FORMAT}")
+        for name, own in (("target", self.target), ("build", self._build())):
+            if (found := _field(document, name, str, "it")) != own:
+                raise ValueError(f"it was tuned for the {name} {found!r}, and this is {own!r}")
+        kernels = self._kernels()
+        choices: dict[Key, Choice] = {}
+        for number, row in enumerate(_field(document, "choices", list, "it"), start=1):
+            place = f"choice {number}"
+            fields = Key.__annotations__.items()
+            key = Key(*(_field(row, name, kind, place) for name, kind in fields)).rounded()
+            kernel = _field(row, "kernel", str, place)
+            if kernel not in kernels:
+                raise ValueError(f"{place} names the kernel {kernel!r}, which is not installed")
+            form = re.match(r"fwd_([a-z0-9]+)_d(\d+)", kernel)
+            if not form or form[1] != key.dtype or int(form[2]) < key.head_dim:
+                raise ValueError(
+                    f"{place} has dtype {key.dtype!r} and head_dim {key.head_dim}, which {kernel} "
+                    "cannot serve"
+                )
+            if key in choices:
+                raise ValueError(f"{place} is for the same problems as an earlier one")
+            choices[key] = Choice(kernel, row.get("microseconds"))
+        return choices
+
+
+def _field(record: object, name: str, kind: type, place: str) -> Any:
+    if not isinstance(record, dict) or name not in record:
+        raise ValueError(f'{place} has no "{name}"')
+    value = record[name]
+    if type(value) is not kind or (kind is int and record[name] < 1):
+        raise ValueError(f'{place} has {value!r:.40} for "{name}", which must be {_KINDS[kind]}')
+    return value.strip().lower() if isinstance(value, str) else value
