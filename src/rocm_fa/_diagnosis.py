@@ -3,13 +3,14 @@
 import importlib
 import os
 import re
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from rocm_fa import _native, _pytorch_build
 
 _RELEVANT_VARIABLE = re.compile(
     r"HSA_OVERRIDE_GFX_VERSION(_.*)?|(HIP|ROCR|CUDA)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
-    r"|ROCM_FA_HIP_LIBRARY|ROCM_PATH|HIP_PATH"
+    r"|ROCM_FA_(HIP_LIBRARY|TUNING_DIR)|ROCM_PATH|HIP_PATH"
 )
 
 
@@ -27,7 +28,15 @@ def diagnose() -> dict[str, Any]:
         environment: The variables that are set and bear on these.
         problems: A message with the remedy for each fault or doubt.
     """
-    report: dict[str, Any] = {
+    report = blank()
+    for _ in fill(report):
+        pass
+    return report
+
+
+def blank() -> dict[str, Any]:
+    """A report of what is known without loading anything."""
+    return {
         "version": None,
         "kernels": {},
         "pytorch": None,
@@ -40,22 +49,33 @@ def diagnose() -> dict[str, Any]:
         },
         "problems": [],
     }
-    try:
+
+
+def fill(report: dict[str, Any], skipped: Collection[str] = ()) -> Iterator[str]:
+    """Yield the name of each part before examining it, since that may crash the process."""
+    if "pytorch" not in skipped:
+        yield "pytorch"
         _add_pytorch(report)
-    except Exception as error:  # a broken PyTorch fails in many ways
-        report["problems"].append(f"PyTorch cannot be imported ({error}). Install a ROCm build.")
+    if "library" in skipped:
+        return
     try:
+        yield "library"
         _add_library(report)
+        yield "machine"
         _add_machine(report)
     except RuntimeError as error:
         report["problems"].append(str(error))
-    return report
 
 
 def _add_pytorch(report: dict[str, Any]) -> None:
-    torch = importlib.import_module("torch")
-    report["pytorch"] = str(torch.__version__)
-    if complaint := _pytorch_build.complaint(torch):
+    try:
+        torch = importlib.import_module("torch")
+        version, complaint = str(torch.__version__), _pytorch_build.complaint(torch)
+    except Exception as error:  # a broken PyTorch fails in many ways
+        report["problems"].append(f"PyTorch cannot be imported ({error}). Install a ROCm build.")
+        return
+    report["pytorch"] = version
+    if complaint:
         report["problems"].append(complaint)
 
 

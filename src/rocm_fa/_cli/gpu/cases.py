@@ -1,0 +1,127 @@
+"""The problems of `selftest`. Between them they reach every kernel at a type and head dim."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rocm_fa import _abi
+from rocm_fa._cli.gpu.reference import Scoring, normal
+
+DROPOUT = 0.25
+_SOFTCAP = 6.0
+_WINDOW = (70, 20)
+_PAGE_SIZE = 16
+
+
+class Size(NamedTuple):
+    batch: int
+    heads: int
+    kv_heads: int
+    queries: int
+    keys: int
+
+
+# The lengths are prime, so that every tile has a ragged edge. FULL's span several of any tile.
+FULL = Size(2, 4, 2, 541, 661)
+QUICK = Size(1, 2, 1, 131, 137)
+
+
+class Case(NamedTuple):
+    name: str
+    flags: int = 0
+    queries: int = 0  # if it has fewer than the size
+    spare_columns: int = 0  # by which its head dim is below the kernel's
+    every_term: bool = False  # softcap, ALiBi, bias, mask, sinks and dropout
+    paged: bool = False
+    appends: bool = False
+    splits: int = 0
+    backward: bool = False
+
+
+CASES = (
+    Case("causal", _abi.CAUSAL, backward=True),
+    Case("window", _abi.WINDOW_LEFT | _abi.WINDOW_RIGHT, spare_columns=24),
+    Case("every score term", every_term=True, backward=True),
+    Case("paged decoding", _abi.CAUSAL, queries=3, paged=True, splits=3),
+    Case("rotary appending", _abi.CAUSAL, queries=2, appends=True, splits=1),
+)
+
+
+class Data:
+    """A case's random problem, as the reference takes it and as the library does."""
+
+    def __init__(self, case: Case, size: Size, dtype: torch.dtype, head_dim: int) -> None:
+        self.size = size = size._replace(queries=case.queries or size.queries)
+        batch, heads, kv_heads, queries, keys = size
+        dim = head_dim - case.spare_columns
+        self.plain = {
+            "q": normal(dtype, batch, heads, queries, dim),
+            "k": normal(dtype, batch, kv_heads, keys, dim),
+            "v": normal(dtype, batch, kv_heads, keys, dim),
+        }
+        self.inputs = dict(self.plain)
+        self.updated: dict[str, Tensor] = {}  # both inputs and outputs
+        self.options: dict[str, Any] = {"flags": case.flags, "splits": case.splits}
+
+        ahead = torch.arange(keys) - torch.arange(keys - queries, keys)[:, None]
+        self.scoring = Scoring(ahead <= (0 if case.flags & _abi.CAUSAL else keys))
+        if case.flags & _abi.WINDOW_LEFT:
+            self.options["window"] = left, right = _WINDOW
+            self.scoring = Scoring((ahead >= -left) & (ahead <= right))
+        if case.every_term:
+            self._add_terms(ahead, dtype)
+        if case.paged:
+            self._scatter_pages()
+        if case.appends:
+            self._hold_back_new_keys(dtype)
+
+    def _add_terms(self, ahead: Tensor, dtype: torch.dtype) -> None:
+        batch, heads, _, queries, keys = self.size
+        self.plain["bias"] = normal(dtype, 1, heads, queries, keys)
+        self.plain["s_aux"] = 3 + torch.randn(1, heads, 1, 1)
+        slopes = torch.rand(batch, heads, 1, 1) / 50
+        mask = (torch.rand(batch, 1, queries, keys) < 0.8) | (ahead == 0)
+        seeds = torch.randint(1 << 62, (1, 1, 1, 2))
+        self.inputs = {**self.plain, "alibi_slopes": slopes, "mask": mask, "rng_state": seeds}
+        self.options |= {"softcap": _SOFTCAP, "dropout_p": DROPOUT}
+        self.scoring = Scoring(mask, _SOFTCAP, slopes.double() * ahead.abs())
+
+    def _scatter_pages(self) -> None:
+        batch, _, kv_heads, _, keys = self.size
+        table = torch.randperm(batch * math.ceil(keys / _PAGE_SIZE))
+        for name in "kv":
+            rows = torch.nn.functional.pad(
+                self.plain[name], (0, 0, 0, -keys % _PAGE_SIZE), value=math.nan
+            )
+            pages = torch.unflatten(rows, 2, (-1, _PAGE_SIZE)).transpose(1, 2)
+            self.inputs[name] = pages.reshape(len(table), kv_heads, _PAGE_SIZE, -1)[table.argsort()]
+        self.inputs["block_table"] = table.int().view(batch, 1, 1, -1)
+        self._end_keys_at(keys)
+
+    def _hold_back_new_keys(self, dtype: torch.dtype) -> None:
+        """The last keys come as new ones. They and q are turned back, so rotary restores them."""
+        *_, queries, keys = self.size
+        old = keys - queries
+        # Quarter turns round nothing.
+        turns = torch.randint(4, (1, 1, keys, self.plain["q"].shape[-1] // 2)) * math.pi / 2
+        cos, sin = turns.cos().round().to(dtype), turns.sin().round().to(dtype)
+
+        def turn_back(rows: Tensor) -> Tensor:
+            (x, y), c, s = rows.chunk(2, -1), cos[:, :, old:], sin[:, :, old:]
+            return torch.cat([x * c + y * s, y * c - x * s], -1)
+
+        self.inputs = {
+            "q": turn_back(self.plain["q"]),
+            "new_k": turn_back(self.plain["k"][:, :, old:]),
+            "new_v": self.plain["v"][:, :, old:],
+            "rotary_cos": cos,
+            "rotary_sin": sin,
+        }
+        self._end_keys_at(old)
+        for name in "kv":
+            self.updated[name] = self.plain[name].index_fill(2, torch.arange(old, keys), math.nan)
+
+    def _end_keys_at(self, row: int) -> None:
+        self.inputs["seqused_k"] = torch.full((self.size.batch, 1, 1, 1), row, dtype=torch.int32)

@@ -1,0 +1,137 @@
+"""The work of `selftest`. The library's own counts tell which kernels each check launched."""
+
+import itertools
+import math
+import zlib
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from rocm_fa import _abi, _native
+from rocm_fa._cli.console import CommandError, Record
+from rocm_fa._cli.gpu import cases
+from rocm_fa._cli.gpu.cases import Case, Data
+from rocm_fa._cli.gpu.device import DTYPES, first_line, open_device, place_of
+from rocm_fa._cli.gpu.problem import Problem, Tensors
+from rocm_fa._cli.gpu.reference import Expected, expect, normal, poison
+
+_TYPE_NAMES = {_abi.TYPE_F16: "f16", _abi.TYPE_BF16: "bf16"}
+_RUNS = 3  # of each check. A race or a missed hazard seldom gives the same bits twice.
+
+
+def work(
+    device: int | None, quick: bool, dtype: str | None, head_dim: int | None
+) -> Iterator[Record]:
+    ordinal, machine = open_device(device)
+    target = _native.device(ordinal).target
+    shipped = [kernel for kernel in _native.kernels() if kernel.target == target]
+    head_dims = sorted({kernel.head_dim for kernel in shipped} - {0})
+    if head_dim not in (None, *head_dims):
+        raise CommandError(f"--head-dim is {head_dim}, but the kernels have {head_dims}.")
+    wanted = [
+        _native.text(kernel.name)
+        for kernel in shipped
+        if dtype in (None, _TYPE_NAMES.get(kernel.type)) and head_dim in (None, kernel.head_dim)
+    ]
+    yield {"machine": machine, "device": ordinal, "kernels": wanted}
+
+    plan = [
+        (case, name, dim)
+        for name, dim, case in itertools.product(DTYPES, head_dims, cases.CASES)
+        if dtype in (None, name) and head_dim in (None, dim)
+        if case.splits <= 1 or dim <= _abi.MAX_SPLIT_HEAD_DIM
+    ]
+    for number, (case, name, dim) in enumerate(plan, start=1):
+        title = f"{name} d{dim} {case.name}"
+        yield {"step": f"checking {title} ({number} of {len(plan)})"}
+        torch.manual_seed(zlib.crc32(title.encode()))
+        data = Data(case, cases.QUICK if quick else cases.FULL, DTYPES[name], dim)
+        trial = _Trial(data, place_of(ordinal), 1 if quick else _RUNS)
+        for check in trial.checks(title, case, dim):
+            yield {"check": check}
+
+
+class _Outcome:
+    """What one call gave, in all its runs."""
+
+    def __init__(self) -> None:
+        self.tensors: dict[str, Tensor] = {}
+        self.kernels: list[str] = []
+        self.faults: list[str] = []
+
+    def judge(self, title: str, expected: dict[str, Expected]) -> Record:
+        results = {}
+        for name in sorted(expected.keys() & self.tensors.keys()):
+            error = expected[name].error_of(self.tensors[name])
+            limit = expected[name].limit
+            results[name] = {"error": error if math.isfinite(error) else None, "limit": limit}
+            self.faults += filter(None, [expected[name].fault_in(name, self.tensors[name])])
+        verdict = {"passed": not self.faults, "faults": self.faults}
+        return {"name": title, "kernels": self.kernels, **verdict, "results": results}
+
+
+class _Trial:
+    def __init__(self, data: Data, place: torch.device, runs: int) -> None:
+        self._data, self._place, self._runs = data, place, runs
+
+    def checks(self, title: str, case: Case, head_dim: int) -> Iterator[Record]:
+        """One for each kernel that can attend, and one for the backward pass."""
+        data, q = self._data, self._data.plain["q"]
+        outputs = {"out": poison(q), "lse": poison(q[..., :1], torch.float32), **data.updated}
+        if case.every_term:
+            outputs["dropout_values"] = torch.zeros(*q.shape[:3], data.size.keys, dtype=torch.uint8)
+        candidates = self._upload(data.inputs, outputs)[0].candidates()
+        outcomes = [self._run(data.inputs, outputs, kernel) for kernel in candidates]
+
+        scoring, default = data.scoring, outcomes[0]
+        if "dropout_values" in default.tensors:
+            kept = default.tensors["dropout_values"] <= math.floor(255 * (1 - cases.DROPOUT))
+            scoring = scoring._replace(dropout=kept.double() / (1 - cases.DROPOUT))
+            dropped = 1 - float(kept.double().mean())
+            if abs(dropped - cases.DROPOUT) > 3 / math.sqrt(kept.numel()):  # over 6 sigma
+                default.faults.append(f"dropout took {dropped:.1%}, not {cases.DROPOUT:.0%}")
+        has_backward = case.backward and head_dim <= _abi.MAX_BACKWARD_HEAD_DIM
+        dout = normal(q.dtype, *q.shape) if has_backward else None
+        expected = expect(data.plain, scoring, dout)
+        for outcome in outcomes:
+            yield outcome.judge(title, expected)
+        if dout is None:
+            return
+        # With the reference's out and lse, a wrong forward kernel does not fail this check too.
+        saved = {name: expected[name].exact.to(outputs[name].dtype) for name in ("out", "lse")}
+        gradients = {f"d{name}": poison(tensor) for name, tensor in data.plain.items()}
+        outcome = self._run({**data.inputs, **saved, "dout": dout}, gradients)
+        yield outcome.judge(f"{title}, backward", expected)
+
+    def _upload(self, inputs: Tensors, outputs: Tensors) -> tuple[Problem, Tensors]:
+        inputs, outputs = (
+            {name: x.contiguous().to(self._place, copy=True) for name, x in tensors.items()}
+            for tensors in (inputs, outputs)
+        )
+        return Problem(inputs, outputs, **self._data.options), outputs
+
+    def _run(self, inputs: Tensors, outputs: Tensors, kernel: str = "") -> _Outcome:
+        outcome, before = _Outcome(), _native.launch_counts()
+        try:
+            outcome.tensors, *others = (
+                self._run_once(inputs, outputs, kernel) for _ in range(self._runs)
+            )
+            outcome.faults += (
+                f"{name} differs between runs"
+                for name, first in outcome.tensors.items()
+                if any(
+                    not torch.equal(first.view(torch.uint8), other[name].view(torch.uint8))
+                    for other in others
+                )
+            )
+        except RuntimeError as error:
+            outcome.faults.append(first_line(error))
+        outcome.kernels = list(_native.launch_counts() - before)
+        return outcome
+
+    def _run_once(self, inputs: Tensors, outputs: Tensors, kernel: str) -> dict[str, Tensor]:
+        problem, results = self._upload(inputs, outputs)
+        launch = problem.launcher(kernel)
+        launch()
+        return {name: tensor.cpu() for name, tensor in results.items()}

@@ -1,0 +1,128 @@
+"""Checks and times several ways of computing one workload."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor
+
+from rocm_fa._cli.console import Record
+from rocm_fa._cli.gpu.device import DTYPES, first_line
+from rocm_fa._cli.gpu.reference import Scoring, expect, normal
+from rocm_fa._cli.workloads import Workload
+
+Work = Callable[[], object]
+Setting = Callable[[], AbstractContextManager[object]]  # entered outside the timed calls
+Events = Generator[Record, None, Record]  # steps for the parent, and then a result
+
+_ROUNDS = 5
+_ROUNDS_IF_SLOW = 3
+_SAMPLED_ROWS = 64
+_SPARE_BYTES = 64 << 20  # for workspaces, and the allocator's rounding
+_EMULATED_BYTES = 1 << 30
+
+
+def free_bytes(place: torch.device) -> int:
+    """Asking matters on Windows, where too much does not fail but spills to the host's memory."""
+    if place.type == "cpu":
+        return _EMULATED_BYTES
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(place)[0] - _SPARE_BYTES
+
+
+class Race:
+    """Its tensors are (batch, length, heads, head dim), as models have them."""
+
+    def __init__(self, workload: Workload, place: torch.device) -> None:
+        self.workload, self.place = workload, place
+        self._works: dict[str, tuple[Work, Setting]] = {}
+        self._entrants: dict[str, Record] = {}
+        _, batch, queries, keys, heads, kv_heads, dim, dtype, causal = workload
+        torch.manual_seed(0)
+        q = normal(DTYPES[dtype], batch, queries, heads, dim)
+        k, v = (normal(q.dtype, batch, keys, kv_heads, dim) for _ in "kv")
+        self.q, self.k, self.v = (tensor.to(place) for tensor in (q, k, v))
+
+        # The whole reference would take minutes. This is for rows all along two of the heads.
+        self._rows = torch.linspace(0, queries - 1, min(queries, _SAMPLED_ROWS)).long()
+        visible = torch.arange(keys) <= (self._rows[:, None] if causal else keys)
+        tensors = {"q": _corners(q[:, self._rows]), "k": _corners(k), "v": _corners(v)}
+        self._expected = expect(tensors, Scoring(visible))["out"]
+
+    def enter(
+        self, name: str, work: Work, result: Callable[[], Tensor], setting: Setting = nullcontext
+    ) -> None:
+        """`result` computes the output once. Only an entrant that gets it right is timed."""
+        try:
+            with setting():
+                out = result().cpu()
+        except Exception as error:  # others' kernels refuse in many ways
+            self.leave_out(name, first_line(error))
+            return
+        if not out.isfinite().all():
+            self.leave_out(name, "out has NaN or infinite values, or was not all written", "wrong")
+        elif fault := self._expected.fault_in("out", _corners(out[:, self._rows])):
+            self.leave_out(name, fault, "wrong")
+        else:
+            self._works[name] = work, setting
+            self._entrants[name] = {"name": name, "state": "timed"}
+
+    def leave_out(self, name: str, reason: str, state: str = "unavailable") -> None:
+        self._entrants[name] = {"name": name, "state": state, "reason": reason}
+
+    def run(self, seconds: float) -> list[Record]:
+        """Give each entrant's median time. They take turns, so a drifting clock favours none."""
+        once = {name: self._time(name, 1) for name in self._works}
+        rounds = _ROUNDS if max(once.values(), default=0) < seconds else _ROUNDS_IF_SLOW
+        times: dict[str, list[float]] = {name: [] for name in once}
+        for _ in range(rounds):
+            for name in self._works:
+                times[name].append(self._time(name, math.ceil(seconds / rounds / once[name])))
+        for name, measured in times.items():
+            median = statistics.median(measured)
+            self._entrants[name] |= {
+                "seconds": median,
+                "tflops": self.workload.flops / median / 1e12,
+                "gbps": self.workload.traffic / median / 1e9,
+            }
+        return list(self._entrants.values())
+
+    def _time(self, name: str, calls: int) -> float:
+        """By the host's clock, so a call's own overhead counts if the GPU has to wait for it."""
+        work, setting = self._works[name]
+        with setting():
+            self._wait()
+            start = time.perf_counter()
+            for _ in range(calls):
+                work()
+            self._wait()
+            return (time.perf_counter() - start) / calls
+
+    def _wait(self) -> None:
+        if self.place.type == "cuda":
+            torch.cuda.synchronize(self.place)
+
+
+def hold(
+    workload: Workload, place: torch.device, conduct: Callable[[Race], Events]
+) -> Iterator[Record]:
+    """Yield the steps of one workload's race, and then its record."""
+    record: Record = {**workload._asdict(), "entrants": [], "too_large": False, "skipped": None}
+    yield {"step": f"preparing {workload}"}
+    try:
+        if (free := free_bytes(place)) < workload.traffic:
+            raise MemoryError(
+                f"It needs {workload.traffic >> 20} MiB, and {max(free, 0) >> 20} are free."
+            )
+        record |= yield from conduct(Race(workload, place))
+    except (MemoryError, torch.OutOfMemoryError) as error:
+        record |= {"too_large": True, "skipped": f"Skipped for lack of memory. {first_line(error)}"}
+    yield {"race": record}
+
+
+def _corners(rows: Tensor) -> Tensor:
+    """The first head of the first batch and the last of the last, as the reference's two heads."""
+    return torch.stack([rows[0, :, 0], rows[-1, :, -1]])[None]

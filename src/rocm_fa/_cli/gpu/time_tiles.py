@@ -1,0 +1,82 @@
+"""The work of `tune`."""
+
+import functools
+import shutil
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rocm_fa import _abi, _tuning
+from rocm_fa._cli.console import CommandError, Record
+from rocm_fa._cli.gpu.device import open_device, place_of
+from rocm_fa._cli.gpu.problem import Problem
+from rocm_fa._cli.gpu.race import Events, Race, Work, hold
+from rocm_fa._cli.gpu.reference import poison
+from rocm_fa._cli.workloads import Workload
+from rocm_fa._tuning_file import DIRECTORY_VARIABLE, Choice, Key, TuningFile, UnusableFileError
+
+_LEAST_SPEEDUP = 1.02  # less may be noise, and is not worth a change in rounding
+
+
+def work(items: list[Any], device: int | None, seconds: float, saves: bool) -> Iterator[Record]:
+    ordinal, machine = open_device(device)
+    yield {"machine": machine, "device": ordinal}
+    conduct = functools.partial(_conduct, seconds, TuningFile.of_device(ordinal) if saves else None)
+    for item in items:
+        yield from hold(Workload(*item), place_of(ordinal), conduct)
+
+
+def _conduct(seconds: float, file: TuningFile | None, race: Race) -> Events:
+    out, blank = torch.empty_like(race.q), poison(race.q)
+    inputs = {"q": race.q.transpose(1, 2), "k": race.k.transpose(1, 2), "v": race.v.transpose(1, 2)}
+    flags = _abi.CAUSAL if race.workload.causal else 0
+    problem = Problem(inputs, {"out": out.transpose(1, 2)}, flags=flags)
+    key, candidates = _tuning.key_of(problem.struct), problem.candidates()
+    if key is None or len(candidates) == 1:
+        return {"skipped": f"Nothing to choose: only {candidates[0]} serves it."}
+
+    def result_of(launch: Work) -> Tensor:
+        out.copy_(blank)
+        launch()
+        return out
+
+    for kernel in candidates:
+        yield {"step": f"checking {kernel}"}
+        launch = problem.launcher(kernel)
+        race.enter(kernel, launch, functools.partial(result_of, launch))
+    yield {"step": "timing those that are right"}
+    entrants = race.run(seconds)
+    times = {entry["name"]: entry["seconds"] for entry in entrants if "seconds" in entry}
+    default = times.get(candidates[0])
+    for entry in entrants:
+        entry["speedup"] = default / entry["seconds"] if default and "seconds" in entry else None
+    choice = winner(times, candidates[0])
+    if file and choice:
+        yield {"step": f"saving {choice}"}
+        _save(file, key, Choice(choice, {name: round(t * 1e6, 1) for name, t in times.items()}))
+        yield {"file": str(file.path)}
+    return {"entrants": entrants, "choice": choice}
+
+
+def winner(times: dict[str, float], default: str) -> str | None:
+    """`times` has only the kernels that gave the right result."""
+    scores = {name: t if name == default else t * _LEAST_SPEEDUP for name, t in times.items()}
+    return min(scores, key=scores.__getitem__, default=None)
+
+
+def _save(file: TuningFile, key: Key, choice: Choice) -> None:
+    try:
+        try:
+            choices = file.read()
+        except UnusableFileError as error:
+            kept = shutil.copyfile(file.path, file.path.with_suffix(".json.old"))
+            print(f"{error} A new one replaces it, and it is kept as {kept}.")
+            choices = {}
+        file.write(choices | {key: choice})
+    except OSError as error:
+        raise CommandError(
+            f"The choice cannot be saved in {file.path} ({error}). Set {DIRECTORY_VARIABLE} to a "
+            "folder that you can write, for `tune` and for your programs."
+        ) from None

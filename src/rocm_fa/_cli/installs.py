@@ -1,0 +1,134 @@
+"""Which distributions own `rocm_fa` and `flash_attn`, and whether their files are intact."""
+
+import base64
+import csv
+import hashlib
+import importlib.util
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+PACKAGE = Path(__file__).resolve().parents[1]
+
+_OUR_LABEL = "+rocmfa."  # in our flash_attn wheel's version; rocm-fa's own follows it
+
+
+class Install(NamedTuple):
+    name: str
+    version: str
+    location: Path
+    digests: dict[str, str]  # as RECORD has them, for each file of the package
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version} in {self.location}"
+
+    def changed_files(self) -> set[str]:
+        """Those that are missing count too."""
+        return {
+            name for name, digest in self.digests.items() if _digest(self.location / name) != digest
+        }
+
+
+def find(package: str) -> list[Install]:
+    """The distributions named after a package, in the order in which Python searches."""
+    found = []
+    for folder in dict.fromkeys(Path(entry).resolve() for entry in sys.path):
+        for info in sorted(folder.glob(f"{package}*.*-info")):
+            # The folder's name tells this much even if the metadata in it is damaged.
+            name, _, version = info.stem.partition("-")
+            if package == "rocm_fa" or name == package:  # flash_attn_3 is another project
+                digests = dict(_recorded(info / "RECORD", package))
+                found.append(Install(name.replace("_", "-"), version, folder, digests))
+    return found
+
+
+def is_our_flash_attn(install: Install) -> bool:
+    return _OUR_LABEL in install.version
+
+
+def pip(*arguments: str) -> str:
+    """A line to paste, for the very Python that is running."""
+    quote = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return f"\n    {quote([sys.executable, '-m', 'pip', *arguments])}"
+
+
+def reinstallation(old: list[str], new: str) -> str:
+    """The wheels are not on PyPI, so pip must not look there."""
+    removal = pip("uninstall", "-y", *dict.fromkeys(old)) if old else ""
+    return removal + pip("install", "--no-index", "--find-links", "FOLDER_OF_WHEELS", new)
+
+
+def damaged_files(installs: list[Install]) -> list[str]:
+    """The files of this package that are as none of its distributions wrote them."""
+    owners = [install for install in installs if install.location == PACKAGE.parent]
+    changed = [install.changed_files() for install in owners]
+    return sorted(set.intersection(*changed)) if changed else []
+
+
+def package_problems(installs: list[Install], damaged: list[str], wanted: str) -> Iterator[str]:
+    """`wanted` is the distribution that suits this machine."""
+    repair = reinstallation([install.name for install in installs], wanted)
+    if len(installs) > 1:
+        yield (
+            f"{len(installs)} rocm-fa wheels are installed: {'; '.join(map(str, installs))}. They "
+            "overwrite or hide each other's files, and removing one breaks another. Remove them "
+            f"all, repeating that until pip finds none, and install one:{repair}"
+        )
+    elif installs and installs[0].location != PACKAGE.parent:
+        yield (
+            f"Python imports rocm_fa from {PACKAGE}, which hides {installs[0]}. Leave that folder, "
+            "or take it out of PYTHONPATH."
+        )
+    if damaged:
+        more = f" and {len(damaged) - 3} more" if len(damaged) > 3 else ""
+        yield (
+            f"Files are missing or have changed since they were installed: {', '.join(damaged[:3])}"
+            f"{more}. Reinstall, and see whether a virus scanner removed them:{repair}"
+        )
+
+
+def flash_attn_problems(installs: list[Install], version: str | None) -> Iterator[str]:
+    """`version` is that of rocm-fa, if it is known."""
+    repair = reinstallation(["flash-attn"], "flash-attn")
+    if len(installs) > 1:
+        yield (
+            f"{len(installs)} flash_attn packages are installed: {'; '.join(map(str, installs))}. "
+            f"Remove them all, repeating that until pip finds none, and install ours:{repair}"
+        )
+    elif installs and not is_our_flash_attn(installs[0]):
+        yield (
+            f"{installs[0]} is not rocm-fa's flash_attn wheel, so programs that import flash_attn "
+            f"do not use rocm-fa. If they should, replace it:{repair}"
+        )
+    elif installs and version and not installs[0].version.endswith(_OUR_LABEL + version):
+        yield f"{installs[0]} does not belong with rocm-fa {version}. Replace it:{repair}"
+    elif installs and installs[0].changed_files():
+        yield f"Files of {installs[0]} are missing or were overwritten. Reinstall it:{repair}"
+    elif not installs and (spec := importlib.util.find_spec("flash_attn")):
+        place = next(iter(spec.submodule_search_locations or ()), spec.origin)
+        yield (
+            f"flash_attn can be imported from {place}, but no distribution owns it, and "
+            "transformers fails on that. Move it away, and install ours:"
+            f"{reinstallation([], 'flash-attn')}"
+        )
+
+
+def _recorded(record: Path, package: str) -> Iterator[tuple[str, str]]:
+    try:
+        rows = list(csv.reader(record.read_text("utf-8", "replace").splitlines()))
+    except (OSError, csv.Error):
+        return  # some system packagers leave the file out
+    for row in rows:
+        if len(row) == 3 and row[0].startswith(f"{package}/") and row[1].startswith("sha256="):
+            yield row[0], row[1].removeprefix("sha256=")
+
+
+def _digest(file: Path) -> str | None:
+    try:
+        digest = hashlib.sha256(file.read_bytes()).digest()
+    except OSError:
+        return None
+    return base64.urlsafe_b64encode(digest).rstrip(b"=").decode()

@@ -1,0 +1,113 @@
+"""The command line's grammar. Each command's module is loaded only when it is asked for."""
+
+import argparse
+import importlib
+import re
+from argparse import ArgumentParser, ArgumentTypeError
+
+from rocm_fa._cli.console import CommandError, progress
+from rocm_fa._cli.workloads import MODELS
+
+_INTERRUPTED = 130
+_DTYPE_NAMES = {"fp16": "f16", "float16": "f16", "half": "f16", "bfloat16": "bf16"}
+_MAX_SECONDS = 86400
+
+
+def main(arguments: list[str]) -> int:
+    parser = _parser()
+    # All that follows a program's name is its own, so the parser must not see it.
+    split = _end_of_own_options(arguments)
+    options = parser.parse_args(arguments[:split])
+    options.program = arguments[split:]
+    command = importlib.import_module(f"{__package__}.{options.command}")
+    if options.command == "run":
+        return int(command.main(options))  # what the program raises is not ours to handle
+    try:
+        return int(command.main(options))
+    except argparse.ArgumentError as error:
+        options.parser.error(str(error))
+    except CommandError as error:
+        progress(f"error: {error}")
+    except KeyboardInterrupt:
+        progress("Interrupted.")
+        return _INTERRUPTED
+    return 1
+
+
+def _end_of_own_options(arguments: list[str]) -> int:
+    if arguments[:1] == ["run"]:
+        for index, argument in enumerate(arguments[1:], start=1):
+            if argument == "--" or argument.startswith("-m") or not argument.startswith("-"):
+                return index
+    return len(arguments)
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="python -m rocm_fa", description="FlashAttention for AMD GPUs.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> ArgumentParser:
+        own = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        own.set_defaults(parser=own)
+        own.add_argument("--json", action="store_true", help="write the report as JSON")
+        return own
+
+    doctor = command("doctor", "Say whether attention can run here, and how to mend what stops it.")
+    selftest = command("selftest", "Check every kernel on a GPU against a reference on the CPU.")
+    run = command("run", "Run a Python program with PyTorch's attention routed through rocm-fa.")
+    bench = command("bench", "Time attention at the shapes of real models, beside PyTorch's.")
+    tune = command(
+        "tune", "Time the built-in tiles on a GPU, and save the fastest for later calls."
+    )
+
+    run.usage = "%(prog)s [--explain] [--json] (SCRIPT | -m MODULE) [ARGS ...]"
+    run.add_argument("--explain", action="store_true", help="say why a call is left to PyTorch")
+    for own in (doctor, selftest, bench, tune):
+        summary = "give up on a step that takes this long (default: %(default)s)"
+        own.add_argument("--timeout", type=_seconds, default=300, metavar="SECONDS", help=summary)
+    for own in (selftest, bench, tune):
+        summary = "the GPU, as doctor numbers it (default: the first usable one)"
+        own.add_argument("--device", type=int, metavar="N", help=summary)
+        own.add_argument("--dtype", type=_dtype, choices=("f16", "bf16"), help="use only this type")
+    selftest.add_argument("--head-dim", type=_count, metavar="N", help="check only this head dim")
+    selftest.add_argument("--quick", action="store_true", help="use small problems, once each")
+    for own in (bench, tune):
+        _add_workloads(own)
+    tune.add_argument("--dry-run", action="store_true", help="time the tiles, but save nothing")
+    return parser
+
+
+def _add_workloads(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("models", nargs="*", metavar="MODEL", help=f"of {', '.join(MODELS)} (default: all)")
+    summary = "a problem of your own: batch, length, heads, head dim; may be repeated"
+    add("--shape", type=_shape, action="append", default=[], metavar="B,L,H,D", help=summary)
+    add("--keys", type=_count, metavar="N", help="with --shape, if not as many as the queries")
+    add("--kv-heads", type=_count, metavar="N", help="with --shape, if fewer than the heads")
+    add("--causal", action="store_true", help="with --shape")
+    summary = "about how long to time each kernel (default: %(default)s)"
+    add("--seconds", type=_seconds, default=0.5, help=summary)
+
+
+def _dtype(text: str) -> str:
+    name = text.strip().lower().removeprefix("torch.")
+    return _DTYPE_NAMES.get(name, name)
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"\s*0*[1-9][0-9]{0,8}\s*", text):
+        raise ArgumentTypeError(f"{text!r} is not a whole number from 1 to 999999999")
+    return int(text)
+
+
+def _shape(text: str) -> list[int]:
+    sizes = re.findall(r"[^\s,;xX*\N{MULTIPLICATION SIGN}()\[\]]+", text)
+    if len(sizes) != 4:
+        raise ArgumentTypeError(f"{text!r} is not four sizes, such as 1,4096,32,128")
+    return list(map(_count, sizes))
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*", text) or not 0 < float(text) <= _MAX_SECONDS:
+        raise ArgumentTypeError(f"{text!r} is not a number above 0 and up to {_MAX_SECONDS}")
+    return float(text)

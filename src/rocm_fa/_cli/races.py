@@ -1,0 +1,49 @@
+"""The report that `bench` and `tune` share: for each workload, how fast each entrant was."""
+
+from collections.abc import Callable, Iterator
+
+from rocm_fa._cli import machine
+from rocm_fa._cli.child import StoppedError
+from rocm_fa._cli.console import Record, table
+from rocm_fa._cli.workloads import Workload
+
+
+def collect(report: Record, event: Record) -> bool:
+    """Return whether the event ends a workload."""
+    race = event.pop("race", None)
+    report["workloads"] += [race] if race else []
+    report |= event
+    return bool(race)
+
+
+def stop(report: Record, error: StoppedError) -> None:
+    """Keep what was measured, if the work has begun."""
+    if "machine" not in report:
+        raise error
+    report["stopped"] = str(error)
+
+
+def status(report: Record, judged: int | None = None) -> int:
+    """Zero if something was timed, and of the first `judged` entrants none was wrong or failed."""
+    states = {entry["state"] for race in report["workloads"] for entry in race["entrants"][:judged]}
+    is_idle = all(race["too_large"] for race in report["workloads"])
+    return int(bool(report["stopped"] or is_idle or states - {"timed"}))
+
+
+def render(report: Record, remark: Callable[[Record], str | None]) -> Iterator[str]:
+    caveat = ", EMULATED: the times say nothing of a GPU" * report["machine"]["emulated"]
+    yield from machine.describe(report["machine"], ("Timed", f"GPU {report['device']}{caveat}"))
+    for race in report["workloads"]:
+        yield f"\n{Workload(*map(race.__getitem__, Workload._fields))}"
+        rows = [("", "ms", "TFLOP/s", "GB/s", "Speed-up"), *map(_row, race["entrants"])]
+        lines = [*(table(rows) if race["entrants"] else []), race["skipped"] or remark(race)]
+        yield from (f"  {line}" for line in lines if line)
+    if report["stopped"]:
+        yield f"\nStopped: {report['stopped']}"
+
+
+def _row(entry: Record) -> tuple[str, ...]:
+    if entry["state"] != "timed":
+        return entry["name"], f"{entry['state']}: {entry['reason']}"
+    figures = f"{entry['seconds'] * 1e3:.3f}", f"{entry['tflops']:.1f}", f"{entry['gbps']:.0f}"
+    return entry["name"], *figures, f"{entry['speedup']:.2f}" if entry["speedup"] else "-"

@@ -1,0 +1,73 @@
+"""`selftest` passes the shipped kernels, and fails on one that is wrong, idle, absent or fatal."""
+
+import pytest
+
+import rocm_fa
+
+PART = ("selftest", "--quick", "--dtype", "FP16", "--head-dim", "64")
+
+
+def failures(report):
+    return [check for check in report["checks"] if not check["passed"]]
+
+
+def test_every_kernel_is_launched_and_passes(machine, target):
+    status, report = machine.report("selftest", "--quick")
+    assert (status, report["passed"], failures(report)) == (0, True, [])
+    launched = {kernel for check in report["checks"] for kernel in check["kernels"]}
+    assert launched == set(rocm_fa.diagnose()["kernels"][target])
+    assert all(check["results"] for check in report["checks"])
+
+
+@pytest.mark.parametrize(
+    ("symbol", "pattern", "replacement", "words"),
+    [
+        # Each weight keeps only its first five bits, so all stay finite and near to right.
+        (
+            "fwd_f16_d64",
+            r"(v_exp_f32\w* (v\d+),.*)",
+            r"\1\n v_and_b32 \2, 0xfff80000, \2",
+            "off by",
+        ),
+        ("bwd_dkv_f16_d64", r"(?m)^bwd_dkv_f16_d64:.*", r"\g<0>\n s_endpgm", "not all written"),
+    ],
+    ids=["inexact", "idle"],
+)
+def test_a_wrong_kernel_fails_just_its_own_checks(machine, symbol, pattern, replacement, words):
+    machine.spoil(symbol, pattern, replacement)
+    status, report = machine.report(*PART)
+    assert (status, report["passed"]) == (1, False)
+    assert failures(report) == [check for check in report["checks"] if symbol in check["kernels"]]
+    assert all(words in check["faults"][0] for check in failures(report))
+
+
+def test_a_kernel_that_was_never_launched_fails(machine):
+    machine.in_children("from rocm_fa._cli.gpu import cases; cases.CASES = cases.CASES[:1]")
+    result = machine.command(*PART)
+    assert result.returncode == 1 and "0 failed" in result.stdout
+    assert "decode_f16_d64" in result.stdout.split("Never launched: ")[1]
+
+
+def test_a_crash_still_gives_a_report_without_the_users_name(machine):
+    machine.in_children("""
+        import os
+        from rocm_fa import _native
+        def launch(problem, gradients, execution, real=_native.launch):
+            if gradients:
+                print("Memory access fault by GPU node-1", file=sys.stderr, flush=True)
+                os._exit(134)
+            real(problem, gradients, execution)
+        _native.launch = launch
+    """)
+    machine.variables |= dict.fromkeys(["HOME", "USERPROFILE"], str(machine.folder))
+    result = machine.command(*PART)
+    assert result.returncode == 1 and result.stdout.startswith("```text\nrocm-fa selftest: FAILED")
+    for words in ("while checking f16 d64 causal", "Memory access fault", "EMULATED", "0 failed"):
+        assert words in result.stdout
+    assert str(machine.folder) not in result.stdout
+
+
+def test_without_pytorch_it_points_to_the_doctor(bare):
+    result = bare.command("selftest")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "rocm_fa doctor" in result.stderr and "Traceback" not in result.stderr
