@@ -30,7 +30,7 @@ def emulate(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Test the installed wheels on the emulator. Takes pytest's arguments."""
-    delegate(session, "ci.run_tests", "test")
+    delegate(session, "ci.run_tests", "test", "consumers")
 
 
 @nox.session(name="test-matrix")
