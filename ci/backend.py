@@ -60,7 +60,10 @@ def build_sdist(sdist_directory: str, config_settings: Settings = None) -> str:
     destination = Path(sdist_directory).resolve()
     with _plain_errors():
         project = read_project()
-        named = _read_settings(config_settings).get("targets")
+        settings = _read_settings(config_settings)
+        if "distribution" in settings:
+            raise UsageError("flash_attn has no sdist of its own. Build its wheel, with --wheel.")
+        named = settings.get("targets")
         if named is not None:
             selection, _ = choose_targets(named, {})
             project["project"]["name"] = selection.distribution

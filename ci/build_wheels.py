@@ -65,8 +65,8 @@ def main() -> int:
     rows = run_all(lambda wheel: _build(wheel, output, share), wheels, workers)
     if any(row[0] != _FAILED for row in rows):
         start = time.monotonic()
-        names = build_flash_attn(output, options.build_dir)
-        rows.append([*_describe(names), "0", f"{time.monotonic() - start:.1f} s", "any"])
+        file = build_flash_attn(output, options.build_dir)
+        rows.append([*_describe(file), "0", f"{time.monotonic() - start:.1f} s", "any"])
     print(format_table(["File", "Size", "Kernels", "Time", "Targets"], rows))
     return int(any(row[0] == _FAILED for row in rows))
 

@@ -71,7 +71,7 @@ def finish(
     require_runs(candidates, arguments.strict)
     report("Building the flash_attn wheel")
     names = source.build_flash_attn(sdist, sdist.parent)
-    candidates = [*candidates, bundle.Candidate(names, *audit_all([names], arguments.strict))]
+    candidates = [*candidates, bundle.Candidate(names, audit_all([names], arguments.strict)[0])]
     # The audit and the emulator came from the checkout, so their word holds only if it stood still.
     if (now := source.clean_commit()) != commit:
         raise StepError(f"The checkout moved from {commit} to {now} during the release. Run again.")

@@ -211,6 +211,7 @@ def _forward(
     generator: Generator | None,
 ) -> Four:
     q = check_tensor("q", tensors["q"])
+    check_dtype("q", q, (torch.float16, torch.bfloat16))  # As upstream, whatever autocast says.
     _check_out(out, q, tensors["v"])
     rng_state = q.new_zeros(2, dtype=torch.int64)
     if options.dropout_p:

@@ -1,16 +1,24 @@
 """flash-attn's four private functions, as the operators torch.ops.flash_attn.*."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 from torch.library import custom_op
 
 from flash_attn import _gpu
 from flash_attn._gpu import Four
+from rocm_fa import attention_backward
+from rocm_fa._autograd import why_no_gradients
 
 _DRAWS_SEEDS = (torch.Tag.nondeterministic_seeded,)
 _GRADIENTS = ("dq", "dk", "dv")
+# Arguments of the forward operators that rocm_fa.attention_backward takes by the same names.
+_SAVED = ("q", "k", "v", "alibi_slopes", "cu_seqlens_q", "cu_seqlens_k", "seqused_k", "leftpad_k")
+_NUMBERS = ("dropout_p", "softmax_scale", "causal", "softcap")
 
 
 @custom_op("flash_attn::_flash_attn_forward", mutates_args=(), tags=_DRAWS_SEEDS)
@@ -125,27 +133,26 @@ def _flash_attn_varlen_backward(
     )[-1]
 
 
-def _named(operator: Any, values: tuple[Any, ...]) -> dict[str, Any]:
+# ---- What PyTorch needs to trace and differentiate them ----
+
+
+def _named(operator: Any, values: Sequence[Any]) -> dict[str, Any]:
     """An operator's arguments by name. The dispatcher leaves out the last if they are defaults."""
-    schema = operator._opoverload._schema.arguments
-    defaults = {argument.name: argument.default_value for argument in schema}
+    defaults = {item.name: item.default_value for item in operator.default._schema.arguments}
     return defaults | dict(zip(defaults, values, strict=False))
 
 
-def _register_forward_fake(operator: Any) -> None:
-    def fake(*values: Any) -> Four:
-        given = _named(operator, values)
-        q = given["q"]
-        *batch, queries, heads, _ = q.shape
-        out = q.new_empty((*batch, queries, heads, given["v"].shape[-1]))
-        lse = q.new_empty((*batch, heads, queries), dtype=torch.float32)
-        dropout_values = q.new_empty(0)
-        if given["return_softmax"] and given["dropout_p"]:
-            keys = given.get("max_seqlen_k", given["k"].shape[1])
-            dropout_values = q.new_empty((*lse.shape, keys), dtype=torch.uint8)
-        return out, lse, dropout_values, q.new_empty(2, dtype=torch.int64)
-
-    operator.register_fake(fake)
+def _forward_fake(operator: Any, *values: Any) -> Four:
+    given = _named(operator, values)
+    q = given["q"]
+    *batch, queries, heads, _ = q.shape
+    out = q.new_empty((*batch, queries, heads, given["v"].shape[-1]))
+    lse = q.new_empty((*batch, heads, queries), dtype=torch.float32)
+    dropout_values = q.new_empty(0)
+    if given["return_softmax"] and given["dropout_p"]:
+        keys = given.get("max_seqlen_k", given["k"].shape[1])
+        dropout_values = q.new_empty((*lse.shape, keys), dtype=torch.uint8)
+    return out, lse, dropout_values, q.new_empty(2, dtype=torch.int64)
 
 
 def _backward_fake(
@@ -154,7 +161,32 @@ def _backward_fake(
     return softmax_lse.new_empty(softmax_lse.shape)
 
 
-_register_forward_fake(_flash_attn_forward)
-_register_forward_fake(_flash_attn_varlen_forward)
+def _save(operator: Any, ctx: Any, inputs: Sequence[Any], output: Four) -> None:
+    given = _named(operator, inputs)
+    out, lse, dropout_values, rng_state = output
+    ctx.save_for_backward(out, lse, rng_state, *map(given.get, _SAVED))
+    ctx.options = {name: given[name] for name in _NUMBERS}
+    ctx.options["window_size"] = given["window_size_left"], given["window_size_right"]
+    ctx.refusal = why_no_gradients({name: x for name, x in given.items() if isinstance(x, Tensor)})
+    ctx.mark_non_differentiable(dropout_values)
+    ctx.set_materialize_grads(False)
+
+
+@once_differentiable
+def _differentiate(ctx: Any, dout: Tensor | None, dlse: Tensor | None, *_: Any) -> Any:
+    if ctx.refusal:
+        raise NotImplementedError(ctx.refusal)
+    saved = dict(zip(("out", "lse", "rng_state", *_SAVED), ctx.saved_tensors, strict=True))
+    dout = torch.zeros_like(saved["out"]) if dout is None else dout
+    gradients = attention_backward(dout, dlse=dlse, **saved, **ctx.options)
+    return *gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients))
+
+
+for _function, _operator in (
+    (_flash_attn_forward, torch.ops.flash_attn._flash_attn_forward),
+    (_flash_attn_varlen_forward, torch.ops.flash_attn._flash_attn_varlen_forward),
+):
+    _function.register_fake(partial(_forward_fake, _operator))
+    _function.register_autograd(_differentiate, setup_context=partial(_save, _operator))
 _flash_attn_backward.register_fake(_backward_fake)
 _flash_attn_varlen_backward.register_fake(_backward_fake)

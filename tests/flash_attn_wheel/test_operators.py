@@ -6,7 +6,8 @@ import torch
 import flash_attn
 from flash_attn.bert_padding import pad_input
 from flash_attn.layers.rotary import apply_rotary_emb
-from tests.flash_attn_wheel.calls import dense, normal, numbers, packed, slopes, unwritten
+from tests import reference
+from tests.flash_attn_wheel.calls import dense, normal, numbers, options, packed, slopes, unwritten
 
 OPS = torch.ops.flash_attn
 
@@ -28,7 +29,8 @@ def test_opcheck(device, layout, dropout_p):
     forward, backward, dout, inputs, common = problem(layout, device, dropout_p)
     # Transposed, since the fakes must not hand an input's strides on to a result.
     inputs = [tensor.transpose(-2, -3).contiguous().transpose(-2, -3) for tensor in inputs]
-    torch.library.opcheck(forward, (*inputs, *common, bool(dropout_p)))
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    torch.library.opcheck(forward, (*leaves, *common, bool(dropout_p)))
     out, lse, _, state = forward(*inputs, *common, False)
     gradients = [torch.zeros_like(tensor) for tensor in inputs]
     torch.library.opcheck(backward, (dout, *inputs, out, lse, *gradients, *common, False, state))
@@ -46,6 +48,19 @@ def test_the_private_functions_compile_whole(device, layout):
 
     compiled = torch.compile(both_passes, fullgraph=True, dynamic=True, backend="aot_eager")
     torch.testing.assert_close(compiled(dout, *inputs), both_passes(dout, *inputs), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("layout", ["dense", "packed"])
+def test_gradients_flow_back_from_out_and_lse_through_the_same_dropout(layout):
+    forward, _, dout, inputs, common = problem(layout, "cpu", 0.5)
+    out, lse, values, _ = forward(*(tensor.requires_grad_() for tensor in inputs), *common, True)
+    dlse = normal(*lse.shape).float()
+    found = torch.autograd.grad((out, lse), inputs, (dout, dlse))
+    expected = options(alibi_slopes=slopes(), dropout_p=0.5, keep=values <= 127, dlse=dlse)
+    if layout == "packed":
+        expected |= {"cu_seqlens_q": common[0], "cu_seqlens_k": common[1]}
+    gradients = dict(zip("qkv", found, strict=True))
+    reference.assert_gradients_match(gradients, dout, *inputs, **expected)
 
 
 def test_rotary_attention_and_padding_compile_whole_with_gradients(device):

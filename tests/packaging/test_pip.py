@@ -103,6 +103,20 @@ def test_pip_installs_from_git_with_only_the_declared_build_requirements(tmp_pat
     assert '"gfx906"' in (site / "rocm_fa/lib/kernels.json").read_text()
 
 
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"distribution": "rocm-fa-gfx906"}, "can only be flash_attn"),
+        ({"distribution": "flash_attn", "targets": "gfx906"}, "Leave out -C targets"),
+    ],
+)
+def test_the_flash_attn_wheel_takes_no_other_setting(tmp_path, settings, message):
+    with pytest.raises(SystemExit, match=message):
+        backend.build_wheel(str(tmp_path), settings)
+    with pytest.raises(SystemExit, match="has no sdist of its own"):
+        backend.build_sdist(str(tmp_path), settings)
+
+
 def unpack_with_old_dates(sdist, directory):
     with tarfile.open(sdist) as archive:
         assert 120 + max(map(len, archive.getnames())) < 260
