@@ -21,6 +21,8 @@ if _typing.TYPE_CHECKING:
     )
     from rocm_fa._kv_cache import flash_attn_with_kvcache
     from rocm_fa._onnxruntime import mask_from_onnxruntime
+    from rocm_fa._routing import route_sdpa, sdpa_routing, why_not_sdpa
+    from rocm_fa._sdpa import scaled_dot_product_attention
 
 __all__ = [
     "attention",
@@ -34,6 +36,10 @@ __all__ = [
     "flash_attn_varlen_qkvpacked_func",
     "flash_attn_with_kvcache",
     "mask_from_onnxruntime",
+    "route_sdpa",
+    "scaled_dot_product_attention",
+    "sdpa_routing",
+    "why_not_sdpa",
 ]
 
 __version__: str
@@ -50,6 +56,10 @@ _MODULES = {
     "flash_attn_varlen_qkvpacked_func": "_flash_attn",
     "flash_attn_with_kvcache": "_kv_cache",
     "mask_from_onnxruntime": "_onnxruntime",
+    "route_sdpa": "_routing",
+    "scaled_dot_product_attention": "_sdpa",
+    "sdpa_routing": "_routing",
+    "why_not_sdpa": "_routing",
 }
 
 

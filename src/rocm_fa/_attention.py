@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
 
-from rocm_fa import _checks, _passes
-from rocm_fa._dispatch import attend, present
-from rocm_fa._options import Options, read_options, read_switch
+from rocm_fa import _checks, _ops, _passes
+from rocm_fa._dispatch import attend, autocast, is_observed, present
+from rocm_fa._options import read_options, read_switch
 from rocm_fa._passes import Wanted
+from rocm_fa._rules import check_apart
 
 
 def attention(
@@ -169,27 +169,25 @@ def attention_backward(
     )
     results = present({"out": out, "dout": dout, "lse": lse}, dlse=dlse)
     gradients = present({}, q=dq, k=dk, v=dv, bias=dbias, s_aux=ds_aux)
-    differentiate = _between_graphs if torch.compiler.is_compiling() else _differentiate
-    return differentiate(tensors, options, results, gradients)
-
-
-def _differentiate(
-    tensors: dict[str, Tensor],
-    options: Options,
-    results: dict[str, Tensor],
-    gradients: dict[str, Tensor],
-) -> tuple[Tensor, Tensor, Tensor]:
+    tensors = autocast(tensors)
     _checks.check_problem(tensors, _checks.NO_ALIASES)
     if reason := _checks.why_no_backward(tensors):
         raise NotImplementedError(reason)
+    is_direct = not is_observed(q)
     _checks.check_backward(tensors, results, gradients)
+    if is_direct:
+        outputs = {f"d{source}": tensor for source, tensor in gradients.items()}
+        check_apart(outputs, tensors | results)
     for name in ("q", "k", "v"):
         if name not in gradients:
             gradients[name] = _passes.new_gradient(tensors[name])
     with torch.no_grad():
-        _passes.backward(tensors | results, options, gradients)
-    _passes.mark_changed(*gradients.values())
+        if is_direct:
+            _passes.backward(tensors | results, options, gradients)
+            _passes.mark_changed(*gradients.values())
+        else:
+            dbias_dtype = None if dbias is None else dbias.dtype
+            found = _ops.backward(tensors | results, options, tuple(gradients), dbias_dtype)
+            for name, gradient in gradients.items():
+                gradient.copy_(found[name])
     return gradients["q"], gradients["k"], gradients["v"]
-
-
-_between_graphs = _disable_dynamo(_differentiate)

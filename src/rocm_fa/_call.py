@@ -1,28 +1,40 @@
 """One call into the library: its tensors, its workspace, and the copies that stand in for views."""
 
+import functools
 import sys
 
 import torch
 from torch import Tensor
 
-from rocm_fa import _abi, _native, _placement
+from rocm_fa import _abi, _native, _placement, _tuning
 from rocm_fa._options import Options
 from rocm_fa._tensors import Axes, Fields, describe, describe_rows, has_nested_axes, usable_copy
 
 # Both structs are built in one buffer, with the gradients second.
-_SPLIT = len(_abi.BLANK_ATTENTION)
+SPLIT = len(_abi.BLANK_ATTENTION)
 _BLANK = _abi.BLANK_ATTENTION + _abi.BLANK_GRADIENTS
-_OFFSETS = _abi.ATTENTION_OFFSETS | {
-    name: _SPLIT + offset for name, offset in _abi.GRADIENT_OFFSETS.items()
+OFFSETS = _abi.ATTENTION_OFFSETS | {
+    name: SPLIT + offset for name, offset in _abi.GRADIENT_OFFSETS.items()
 }
-_GEOMETRY_OFFSET, _TUNING_OFFSET = _OFFSETS[_abi.GEOMETRY], _OFFSETS[_abi.TUNING]
+_GEOMETRY_OFFSET, _TUNING_OFFSET = OFFSETS[_abi.GEOMETRY], OFFSETS[_abi.TUNING]
 _pack_tensor = _abi.TENSOR.pack_into
+
+# Takes the device, the stream, and the workspace's address and size.
+pack_execution = functools.partial(_abi.EXECUTION.pack, _abi.EXECUTION.size)
 
 
 class Call:
     """Its copies may be freed once the launch is queued: PyTorch reuses memory in stream order."""
 
-    __slots__ = ("_stand_ins", "inputs", "outputs", "structs", "workspace_sizes")
+    __slots__ = (
+        "_stand_ins",
+        "cleared",
+        "device",
+        "inputs",
+        "outputs",
+        "structs",
+        "workspace_size",
+    )
 
     def __init__(self, options: Options, masks: bool) -> None:
         flags, scale, left, right, softcap, mask_fill, dropout_p, splits = options
@@ -32,16 +44,16 @@ class Call:
         _abi.TUNING.pack_into(structs, _TUNING_OFFSET, softcap, mask_fill, dropout_p, splits)
         self.inputs: dict[str, Tensor] = {}
         self.outputs: dict[str, Tensor] = {}
-        self.workspace_sizes: dict[int, int] = {}
+        self.cleared: list[Tensor] = []
         self._stand_ins: list[tuple[Tensor, Tensor]] = []
 
     def read(self, name: str, tensor: Tensor, axes: Axes) -> None:
         self.inputs[name] = tensor = tensor.resolve_neg()
-        _pack_tensor(self.structs, _OFFSETS[name], *describe(tensor, axes))
+        _pack_tensor(self.structs, OFFSETS[name], *describe(tensor, axes))
 
     def write(self, name: str, tensor: Tensor, axes: Axes) -> None:
         self.outputs[name] = tensor
-        _pack_tensor(self.structs, _OFFSETS[name], *describe(tensor, axes))
+        _pack_tensor(self.structs, OFFSETS[name], *describe(tensor, axes))
 
     def write_compact(self, name: str, tensor: Tensor, dtype: torch.dtype, axes: Axes) -> None:
         """Fill all of a tensor, which the library wants contiguous and of this dtype."""
@@ -56,7 +68,7 @@ class Call:
         if fields is None:
             tensor, fields = _copy_of(tensor)
         self.inputs[name] = tensor
-        _pack_tensor(self.structs, _OFFSETS[name], *fields)
+        _pack_tensor(self.structs, OFFSETS[name], *fields)
 
     def write_rows(self, name: str, tensor: Tensor, max_row_bytes: int = sys.maxsize) -> None:
         """The rows that the kernels do not write keep their values."""
@@ -66,36 +78,32 @@ class Call:
             self._stand_ins.append((tensor, copy[..., : tensor.shape[-1]]))
             tensor = copy
         self.outputs[name] = tensor
-        _pack_tensor(self.structs, _OFFSETS[name], *fields)
+        _pack_tensor(self.structs, OFFSETS[name], *fields)
+
+    def clear(self, tensor: Tensor) -> None:
+        """Zero an output that may have rows which no kernel writes."""
+        self.cleared.append(tensor.zero_())
 
     def launch(self) -> None:
-        submit(self.structs, self.inputs, self.outputs, self.workspace_sizes)
+        """Queue the backward pass if there is a dout, and otherwise the forward pass."""
+        self.device, stream = _placement.of_tensors(self.inputs, self.outputs)
+        is_backward = "dout" in self.inputs
+        if not is_backward:
+            _tuning.apply(self.structs, self.device)
+        problem = bytes(self.structs)  # its struct_size tells where it ends
+        gradients = problem[SPLIT:] if is_backward else None
+        self.workspace_size = size = _native.workspace_size(
+            problem, gradients, pack_execution(self.device, stream, 0, 0)
+        )
+        address = 0
+        if size:
+            workspace = self.inputs["q"].new_empty(size, dtype=torch.uint8)
+            address = workspace.data_ptr()
+            # A stand-in runtime must hear of it.
+            _placement.of_tensors(self.inputs, self.outputs | {"workspace": workspace})
+        _native.launch(problem, gradients, pack_execution(self.device, stream, address, size))
         for tensor, stand_in in self._stand_ins:
             tensor.copy_(stand_in)
-
-
-def submit(
-    structs: bytearray,
-    inputs: dict[str, Tensor],
-    outputs: dict[str, Tensor],
-    workspace_sizes: dict[int, int],
-) -> None:
-    """Queue the backward pass if there is a dout, and otherwise the forward pass.
-
-    `workspace_sizes` remembers what each device needs for this problem.
-    """
-    problem = bytes(structs)  # its struct_size tells where it ends
-    gradients = problem[_SPLIT:] if "dout" in inputs else None
-    device, stream = _placement.of_tensors(inputs, outputs)
-    execution = _abi.EXECUTION.pack(_abi.EXECUTION.size, device, stream, 0, 0)
-    if device not in workspace_sizes:
-        workspace_sizes[device] = _native.workspace_size(problem, gradients, execution)
-    if size := workspace_sizes[device]:
-        workspace = inputs["q"].new_empty(size, dtype=torch.uint8)
-        _placement.of_tensors(inputs, outputs | {"workspace": workspace})  # for a stand-in runtime
-        address = workspace.data_ptr()
-        execution = _abi.EXECUTION.pack(_abi.EXECUTION.size, device, stream, address, size)
-    _native.launch(problem, gradients, execution)
 
 
 def _copy_of(rows: Tensor) -> tuple[Tensor, Fields]:

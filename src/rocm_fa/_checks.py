@@ -1,14 +1,15 @@
 """Checks of a problem's tensors. Errors use the names and the axes that the caller knows."""
 
+import operator
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from rocm_fa import _abi
-from rocm_fa._passes import Tensors
+from rocm_fa._passes import STACKS, Tensors
 from rocm_fa._rules import (
-    check_apart,
+    broadcasts,
     check_device,
     check_dtype,
     check_rank,
@@ -21,8 +22,8 @@ from rocm_fa._rules import (
 Aliases = Mapping[str, str]
 NO_ALIASES: Aliases = {}
 
-_HALVES = (torch.float16, torch.bfloat16)
-_FLOATS = (torch.float32, *_HALVES)
+HALVES = (torch.float16, torch.bfloat16)
+FLOATS = (torch.float32, *HALVES)
 MASK_TYPES = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _INDEX_TYPES = (torch.int32,)
 
@@ -58,11 +59,9 @@ def check_backward(tensors: Tensors, results: Tensors, gradients: Tensors) -> No
         if source not in tensors:
             raise ValueError(f"{name} is given, but {source} is None. Pass both or neither.")
         check_device(name, check_tensor(name, tensor), q)
-        check_dtype(name, tensor, _FLOATS if source == "bias" else (tensors[source].dtype,))
+        check_dtype(name, tensor, FLOATS if source == "bias" else (tensors[source].dtype,))
         check_shape(name, tensor, tensors[source].shape, f"like {source}")
         check_writable(name, tensor)
-    outputs = {f"d{source}": tensor for source, tensor in gradients.items()}
-    check_apart(outputs, {**tensors, **results})
 
 
 def key_capacity(tensors: Tensors) -> int:
@@ -75,8 +74,9 @@ def why_no_backward(tensors: Tensors) -> str | None:
     for name in ("block_table", "cache_batch_idx"):
         if name in tensors:
             return f"There is no backward pass with {name}. Gather k and v into plain tensors."
-    for name in ("q", "v"):
-        if (dim := tensors[name].shape[-1]) > _abi.MAX_BACKWARD_HEAD_DIM:
+    for name in ("q", "v", *STACKS):
+        if name in tensors and (dim := tensors[name].shape[-1]) > _abi.MAX_BACKWARD_HEAD_DIM:
+            dim = operator.index(dim)  # a symbolic size has no text
             return (
                 f"{name} has a head dim of {dim}, but the backward pass takes at most "
                 f"{_abi.MAX_BACKWARD_HEAD_DIM}. Train this layer with another attention back end."
@@ -87,9 +87,9 @@ def why_no_backward(tensors: Tensors) -> str | None:
 def _check_rows(tensors: Tensors, aliases: Aliases) -> None:
     q, k, v = tensors["q"], tensors["k"], tensors["v"]
     k_name, v_name = aliases.get("k", "k"), aliases.get("v", "v")
-    if q.dtype not in _HALVES or not q.dtype == k.dtype == v.dtype:
+    if q.dtype not in HALVES or not q.dtype == k.dtype == v.dtype:
         for name, tensor in ((aliases.get("q", "q"), q), (k_name, k), (v_name, v)):
-            check_dtype(name, tensor, _HALVES)
+            check_dtype(name, tensor, HALVES)
         raise TypeError(
             f"q, {k_name} and {v_name} are {q.dtype}, {k.dtype} and {v.dtype}, but they must have "
             "one dtype."
@@ -130,6 +130,8 @@ def _check_rows(tensors: Tensors, aliases: Aliases) -> None:
             f"q has a head dim of {head_dim} and {v_name} of {value_dim}, but each must be from 1 "
             f"to {_abi.MAX_HEAD_DIM}."
         )
+    if torch.compiler.is_compiling():
+        return  # a length may depend on data, so the operator checks it when it runs
     # The library would say so too, but only after a huge output had been allocated.
     if queries > _abi.MAX_LENGTH or q_shape[0] > _abi.MAX_COUNT or heads > _abi.MAX_COUNT:
         raise ValueError(
@@ -159,7 +161,7 @@ def _check_batches(tensors: Tensors, aliases: Aliases) -> int:
                     f"cache_batch_idx and {name} are both given, but each alone says where a "
                     "sequence's keys are. Pass one of them."
                 )
-    elif key_batches != batch and "block_table" not in tensors and "cu_seqlens_k" not in tensors:
+    elif "block_table" not in tensors and "cu_seqlens_k" not in tensors and key_batches != batch:
         raise ValueError(
             f"{aliases.get('k', 'k')} has a batch size of {key_batches}, but {source} has {batch}."
         )
@@ -194,18 +196,18 @@ class _Extras:
             case "block_table":
                 self._check_pages(name, tensor)
             case "alibi_slopes":
-                check_dtype(name, tensor, _FLOATS)
+                check_dtype(name, tensor, FLOATS)
                 shape = (self.batch, self.heads) if tensor.ndim > 1 else (self.heads,)
                 if tensor.shape != (1, self.heads):
                     check_shape(name, tensor, shape, "(heads,) or (batch, heads)")
             case "s_aux":
-                check_dtype(name, tensor, _FLOATS)
+                check_dtype(name, tensor, FLOATS)
                 check_shape(name, tensor, (self.heads,), "one for each head of q")
             case "rng_state":
                 check_dtype(name, tensor, (torch.int64,))
                 check_shape(name, tensor, (2,), "two seeds")
             case "bias":
-                check_dtype(name, tensor, _FLOATS, "Pass a tensor that hides keys as mask.")
+                check_dtype(name, tensor, FLOATS, "Pass a tensor that hides keys as mask.")
                 self._check_plane(name, tensor)
             case "mask":
                 check_dtype(name, tensor, MASK_TYPES, "Pass a tensor to be added as bias.")
@@ -230,8 +232,7 @@ class _Extras:
         scattered = "cu_seqlens_k" in self.tensors or "block_table" in self.tensors
         keys = None if scattered else self.tensors["k"].shape[1]
         full = (self.batch, self.heads, queries, keys)
-        pairs = zip(plane.shape[::-1], full[::-1], strict=False)
-        if plane.ndim > 4 or any(size != 1 and limit not in (None, size) for size, limit in pairs):
+        if not broadcasts(plane.shape, full):
             sizes = ", ".join("the longest" if size is None else str(size) for size in full)
             raise ValueError(
                 f"{name} has shape {tuple(plane.shape)}, but it must broadcast to (batch, heads, "

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from rocm_fa._checks import NO_ALIASES, Aliases, check_problem, key_capacity
-from rocm_fa._dispatch import attend, present, unstack
-from rocm_fa._options import Options, read_length, read_options, read_switch
-from rocm_fa._passes import Wanted
+from rocm_fa._dispatch import attend, autocast, present
+from rocm_fa._options import Options, read_integer, read_length, read_options, read_switch
+from rocm_fa._passes import Wanted, unstack
 from rocm_fa._rules import check_tensor
 
 _KV: Aliases = {"k": "kv", "v": "kv"}
@@ -203,6 +204,7 @@ def _run(
     if not read_switch("return_attn_probs", return_attn_probs):
         return attend(tensors, options, _OUT_ONLY, aliases).out
     if options.dropout_p and longest_keys is None:
+        tensors = autocast(tensors)
         parts = unstack(tensors)
         check_problem(parts, aliases)
         longest_keys = key_capacity(parts)
@@ -221,8 +223,12 @@ def _check_stack(name: str, value: object, leading_axes: Sequence[str]) -> None:
 
 
 def _read_longest(name: str, value: object) -> int | None:
-    """The length, or None if it is on a device, which reading it would stall."""
-    if not isinstance(value, Tensor) or value.is_cpu:
+    """The length, or None if reading it would stall a device or break a compiled graph."""
+    is_compiling = torch.compiler.is_compiling()
+    if not isinstance(value, Tensor):
+        # In a graph it may have come from .item(), and then cannot be compared.
+        return read_integer(name, value) if is_compiling else read_length(name, value)
+    if value.is_cpu and not is_compiling:
         return read_length(name, value)
     if value.numel() != 1 or value.is_floating_point():
         raise TypeError(

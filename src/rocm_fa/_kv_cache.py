@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rocm_fa import _abi
 from rocm_fa._checks import Aliases, check_problem, key_capacity
-from rocm_fa._dispatch import attend, present
+from rocm_fa._dispatch import attend, autocast, present
 from rocm_fa._options import read_length, read_options, read_switch
 from rocm_fa._passes import Wanted
 
@@ -93,6 +93,7 @@ def flash_attn_with_kvcache(
     if isinstance(cache_seqlens, Tensor):
         tensors["seqused_k"] = cache_seqlens
     elif cache_seqlens is not None:
+        tensors = autocast(tensors)
         tensors["seqused_k"] = _same_lengths(read_length("cache_seqlens", cache_seqlens), tensors)
     out, lse, _, _ = attend(tensors, options, Wanted(with_lse), _ALIASES, _NO_BACKWARD)
     return (out, lse) if with_lse else out

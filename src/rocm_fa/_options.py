@@ -43,9 +43,7 @@ def read_options(
     scale = 0.0
     if softmax_scale is not None:
         flags |= _abi.LITERAL_SCALE
-        scale = _read_number("softmax_scale", softmax_scale)
-        if not abs(scale) <= _abi.MAX_SCALE:
-            raise ValueError(f"softmax_scale is {scale}, but it must be from -2e38 to 2e38.")
+        scale = _read_scale("softmax_scale", softmax_scale)
 
     # No sequence is long enough to show that a side was cut to fit its field.
     left, right = _read_window(window_size)
@@ -63,9 +61,7 @@ def read_options(
     fill = _read_number("mask_fill", mask_fill)
     if fill != -math.inf and not abs(fill) <= _LARGEST_FLOAT32:
         raise ValueError(f"mask_fill is {fill}, but it must be a finite float32, or -inf.")
-    probability = _read_number("dropout_p", dropout_p)
-    if not 0 <= probability <= 1:
-        raise ValueError(f"dropout_p is {probability}, but it must be from 0 to 1.")
+    probability = _read_dropout(dropout_p)
     splits = read_integer("num_splits", num_splits)
     if not 0 <= splits <= _abi.MAX_SPLITS:
         raise ValueError(
@@ -73,6 +69,15 @@ def read_options(
             "rocm-fa choose."
         )
     return Options(flags, scale, window_left, window_right, cap, fill, probability, splits)
+
+
+def read_sdpa_options(dropout_p: object, is_causal: object, scale: object) -> Options:
+    flags = _abi.TOP_LEFT | (_abi.CAUSAL if read_switch("is_causal", is_causal) else 0)
+    factor = 0.0
+    if scale is not None:
+        flags |= _abi.LITERAL_SCALE
+        factor = _read_scale("scale", scale)
+    return Options(flags, factor, 0, 0, 0.0, -math.inf, _read_dropout(dropout_p), 0)
 
 
 def read_switch(name: str, value: object) -> bool:
@@ -100,6 +105,20 @@ def read_length(name: str, value: object) -> int:
     if length < 0:
         raise ValueError(f"{name} is {length}, but it must be at least 0.")
     return length
+
+
+def _read_scale(name: str, value: object) -> float:
+    scale = _read_number(name, value)
+    if not abs(scale) <= _abi.MAX_SCALE:
+        raise ValueError(f"{name} is {scale}, but it must be from -2e38 to 2e38.")
+    return scale
+
+
+def _read_dropout(value: object) -> float:
+    probability = _read_number("dropout_p", value)
+    if not 0 <= probability <= 1:
+        raise ValueError(f"dropout_p is {probability}, but it must be from 0 to 1.")
+    return probability
 
 
 def _read_number(name: str, value: Any) -> float:

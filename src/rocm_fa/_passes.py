@@ -1,6 +1,6 @@
 """The forward and the backward pass of a checked problem. Neither knows of autograd."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import torch
@@ -13,6 +13,10 @@ from rocm_fa._tensors import BATCH, COLUMN, HEAD, ROW
 
 # q, k, v and whichever other tensors a problem has, by the names in _abi.ATTENTION_OFFSETS.
 Tensors = Mapping[str, Tensor]
+
+# Tensors that hold several of q, k and v, along the third axis from the end. They stay whole under
+# autograd, so that the kernels write each part's gradient straight into the whole one.
+STACKS = ("qkv", "kv")
 
 _PER_QUERY = (ROW, HEAD, BATCH)
 _PER_SCORE = (COLUMN, ROW, HEAD, BATCH)
@@ -34,6 +38,7 @@ class Wanted(NamedTuple):
     lse: bool = False
     lse_remainder: bool = False
     dropout_columns: int | None = None  # the width of the dropout values
+    heads_first: bool = False  # whether out's heads lie outside its rows in memory
 
 
 class Results(NamedTuple):
@@ -62,33 +67,43 @@ def launch_forward(tensors: Tensors, options: Options, wanted: Wanted) -> tuple[
     use_cache("k", k, _abi.MAX_TILE_ROW_STRIDE)
     use_cache("v", v, _abi.MAX_TILE_ROW_STRIDE)
 
-    allocate = result_allocator(tensors)
-    *batch, queries, heads, _ = q.shape
-    out = allocate((*batch, queries, heads, v.shape[-1]))
-    call.write_rows("out", out)
-    lse = remainder = values = None
-    if wanted.lse:
-        lse = allocate((*batch, heads, queries), dtype=torch.float32)
-        call.write("lse", lse, _PER_QUERY)
-    if wanted.lse_remainder:
-        remainder = allocate((*batch, heads, queries), dtype=torch.float32)
-        call.write("lse_remainder", remainder, _PER_QUERY)
-    if wanted.dropout_columns is not None:
-        values = allocate((*batch, heads, queries, wanted.dropout_columns), dtype=torch.uint8)
-        call.write("dropout_values", values, _PER_SCORE)
+    results = new_results(tensors, wanted)
+    if "cu_seqlens_q" in tensors:  # some rows may be outside every sequence
+        for result in results:
+            if result is not None:
+                call.clear(result)
+    call.write_rows("out", results.out)
+    if results.lse is not None:
+        call.write("lse", results.lse, _PER_QUERY)
+    if results.lse_remainder is not None:
+        call.write("lse_remainder", results.lse_remainder, _PER_QUERY)
+    if results.dropout_values is not None:
+        call.write("dropout_values", results.dropout_values, _PER_SCORE)
 
     call.launch()
     if appends:
         mark_changed(k, v)
-    return Results(out, lse, remainder, values), call
+    return results, call
 
 
-def result_allocator(tensors: Tensors) -> Callable[..., Tensor]:
-    """Packed queries may have rows outside every sequence, which no kernel writes."""
-    return tensors["q"].new_zeros if "cu_seqlens_q" in tensors else tensors["q"].new_empty
+def new_results(tensors: Tensors, wanted: Wanted) -> Results:
+    q, value_dim = tensors["q"], tensors["v"].shape[-1]
+    *batch, queries, heads, _ = q.shape
+    rows = (*batch, heads, queries)
+    if wanted.heads_first:
+        out = q.new_empty((*rows, value_dim)).transpose(-3, -2).detach()
+    else:
+        out = q.new_empty((*batch, queries, heads, value_dim))
+    columns = wanted.dropout_columns
+    return Results(
+        out,
+        q.new_empty(rows, dtype=torch.float32) if wanted.lse else None,
+        q.new_empty(rows, dtype=torch.float32) if wanted.lse_remainder else None,
+        None if columns is None else q.new_empty((*rows, columns), dtype=torch.uint8),
+    )
 
 
-def backward(tensors: Tensors, options: Options, gradients: Tensors) -> None:
+def backward(tensors: Tensors, options: Options, gradients: Tensors) -> Call:
     """Fill `gradients`, which has tensors to overwrite for any of q, k, v, bias and s_aux.
 
     `tensors` also holds out, lse and dout, and may hold lse_remainder and dlse.
@@ -102,22 +117,43 @@ def backward(tensors: Tensors, options: Options, gradients: Tensors) -> None:
             call.read(name, tensors[name], _PER_QUERY)
 
     if "q" in gradients:
-        dq = gradients["q"]
-        call.write_rows("dq", dq.zero_() if "cu_seqlens_q" in tensors else dq)
+        if "cu_seqlens_q" in tensors:
+            call.clear(gradients["q"])
+        call.write_rows("dq", gradients["q"])
     if "k" in gradients or "v" in gradients:
         skips_keys = any(name in tensors for name in ("cu_seqlens_k", "leftpad_k", "seqused_k"))
         for name in ("k", "v"):  # one kernel makes both
             gradient = gradients[name] if name in gradients else new_gradient(tensors[name])
-            call.write_rows(f"d{name}", gradient.zero_() if skips_keys else gradient)
+            if skips_keys:
+                call.clear(gradient)
+            call.write_rows(f"d{name}", gradient)
     if "bias" in gradients:
         call.write_compact("dbias", gradients["bias"], gradients["bias"].dtype, _PER_SCORE)
     if "s_aux" in gradients:
         call.write_compact("ds_aux", gradients["s_aux"], torch.float32, (HEAD,))
     call.launch()
+    return call
 
 
-def new_gradient(tensor: Tensor) -> Tensor:
-    return tensor.new_empty(tensor.shape)
+def unstack(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    for stack in STACKS:
+        if stack in inputs:
+            others = {name: tensor for name, tensor in inputs.items() if name != stack}
+            parts = inputs[stack].unbind(-3)
+            return {name: parts[index] for index, name in enumerate(stack)} | others
+    return inputs
+
+
+def new_gradient(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return tensor.new_empty(tensor.shape, dtype=dtype)
+
+
+def new_gradients(
+    tensors: Tensors, names: Iterable[str], dbias_dtype: torch.dtype | None
+) -> dict[str, Tensor]:
+    return {
+        name: new_gradient(tensors[name], dbias_dtype if name == "bias" else None) for name in names
+    }
 
 
 def mark_changed(*tensors: Tensor) -> None:

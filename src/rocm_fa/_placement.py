@@ -15,7 +15,7 @@ def _public_current_stream(device: int) -> int:
 
 
 # PyTorch's own compiler launches through this getter, which builds no Stream object.
-_current_stream: Callable[[int], int] = getattr(
+current_stream: Callable[[int], int] = getattr(
     torch._C, "_cuda_getCurrentRawStream", _public_current_stream
 )
 
@@ -27,7 +27,7 @@ def of_tensors(inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> t
         return _of_other_tensors(q.device, inputs, outputs)
     device = q.get_device()
     _prepare_gpu(device)
-    return device, _current_stream(device)
+    return device, current_stream(device)
 
 
 def _of_other_tensors(

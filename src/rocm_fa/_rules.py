@@ -55,6 +55,16 @@ def check_shape(name: str, tensor: Tensor, shape: Sequence[int], why: str) -> No
         )
 
 
+def broadcasts(shape: Sequence[int], full: Sequence[int | None]) -> bool:
+    """Whether a shape can be expanded to the full one, in which None stands for any size."""
+    if len(shape) > len(full):
+        return False
+    for axis in range(-len(shape), 0):
+        if full[axis] is not None and shape[axis] != 1 and shape[axis] != full[axis]:
+            return False
+    return True
+
+
 def check_writable(name: str, tensor: Tensor) -> None:
     sizes_and_strides = zip(tensor.shape, tensor.stride(), strict=True)
     if tensor.numel() and any(size > 1 and stride == 0 for size, stride in sizes_and_strides):

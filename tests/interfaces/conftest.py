@@ -7,12 +7,8 @@ __all__ = ["bare", "emulator"]
 
 
 @pytest.fixture(autouse=True)
-def _poison_new_memory(monkeypatch):
-    """Fresh memory is often zero by luck. Here an element that nothing writes is NaN, or 99."""
-    new_empty = torch.Tensor.new_empty
-
-    def poisoned(self, *arguments, **options):
-        tensor = new_empty(self, *arguments, **options)
-        return tensor.fill_(torch.nan if tensor.is_floating_point() else 99)
-
-    monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+def _poison_new_memory():
+    """Fresh memory is often zero by luck. In this mode it is NaN, or the largest integer."""
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)

@@ -25,6 +25,9 @@ def attend_on(device, *, declare=True):
         def get_device(self):
             return device
 
+        def new_empty_strided(self, shape, strides, dtype):
+            return self.new_empty(shape, dtype).as_strided(shape, strides)
+
         def new_empty(self, shape, dtype=torch.float16):
             out = torch.empty(shape, dtype=dtype)
             if declare:  # the emulator must hear of all device memory

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch._C import DispatchKey, DispatchKeySet
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -18,6 +19,9 @@ class Allocations(TorchDispatchMode):
     total = 0
 
     def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        if operator.namespace == "rocm_fa":
+            with self:  # to see what it allocates within
+                return operator.redispatch(DispatchKeySet(DispatchKey.CPU), *arguments)
         result = operator(*arguments, **keywords or {})
         given = storages([arguments, keywords])
         self.total += sum(size for at, size in storages(result).items() if at not in given)

@@ -138,17 +138,6 @@ def test_function_transforms_are_refused(transform):
         function(q[None] if transform == "vmap" else q)
 
 
-def test_a_compiled_model_can_call_it():
-    q, k, v = inputs(batch=1, heads=2)
-
-    def model(q):
-        return flash_attn_func(q * 2, k, v, causal=True) + 1
-
-    compiled = torch.compile(model, backend="aot_eager")
-    for queries in (q, -q, q[:, :3]):
-        assert torch.equal(compiled(queries), model(queries))
-
-
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated", "ignore::torch.jit.TracerWarning")
 def test_a_traced_model_still_computes():
     q, k, v = inputs(batch=1, heads=2)

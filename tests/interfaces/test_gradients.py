@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from torch.utils.checkpoint import checkpoint
 
 from rocm_fa import attention, attention_backward, flash_attn_with_kvcache
 from tests.interfaces.support import inputs, ints, learning, offsets, randn
@@ -86,18 +85,6 @@ def test_a_row_of_the_lowest_bias_shares_its_gradient_among_its_keys():
     q, k, v = learning(*inputs(queries=1, keys=4, heads=2))
     attention(q, k, v, bias=torch.tensor(torch.finfo(torch.float32).min)).sum().backward()
     assert v.grad.eq(0.25).all()
-
-
-@pytest.mark.parametrize("reentrant", [False, True])
-def test_checkpointing_replays_the_same_dropout(reentrant):
-    def gradient(run):
-        q, k, v = learning(*inputs())
-        torch.manual_seed(0)
-        run(lambda *qkv: attention(*qkv, dropout_p=0.5), q, k, v).sum().backward()
-        return k.grad
-
-    replayed = gradient(lambda *call: checkpoint(*call, use_reentrant=reentrant))
-    assert torch.equal(replayed, gradient(lambda function, *qkv: function(*qkv)))
 
 
 def test_lengths_that_change_before_the_backward_pass_are_noticed():

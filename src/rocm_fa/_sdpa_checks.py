@@ -1,0 +1,83 @@
+"""Checks of a call to scaled_dot_product_attention, in PyTorch's names and axes."""
+
+import operator
+
+import torch
+
+from rocm_fa import _abi
+from rocm_fa._checks import FLOATS, HALVES
+from rocm_fa._passes import Tensors
+from rocm_fa._rules import broadcasts, check_dtype, check_tensor
+
+NAMES = {"q": "query", "k": "key", "v": "value", "mask": "attn_mask", "bias": "attn_mask"}
+
+
+def check_call(tensors: Tensors, grouped: bool) -> None:
+    for field, tensor in tensors.items():
+        check_tensor(NAMES[field], tensor)
+    query, key, value = tensors["q"], tensors["k"], tensors["v"]
+    least = ("heads", "length", "dim") if grouped else ("length", "dim")
+    for field, tensor in tensors.items():
+        name = NAMES[field]
+        if field in ("q", "k", "v"):
+            check_dtype(name, tensor, HALVES if field == "q" else (query.dtype,))
+            if tensor.ndim < len(least):
+                raise ValueError(
+                    f"{name} has shape {tuple(tensor.shape)}, but it must be "
+                    f"(..., {', '.join(least)})."
+                )
+        else:
+            check_dtype(name, tensor, (*FLOATS, torch.bool), "Use attn_mask != 0 to hide keys.")
+        if tensor.device != query.device:
+            raise ValueError(
+                f"{name} is on {tensor.device}, but query is on {query.device}. Move it with "
+                ".to(query.device)."
+            )
+
+    if key.shape[-1] != query.shape[-1] or value.shape[-2] != key.shape[-2]:
+        raise ValueError(
+            f"{_shapes(tensors)}, but key must have the head dim of query and the length of value."
+        )
+    for field in ("q", "v"):
+        if not 0 < (dim := tensors[field].shape[-1]) <= _abi.MAX_HEAD_DIM:
+            raise NotImplementedError(
+                f"{NAMES[field]} has a head dim of {operator.index(dim)}, but it must be from 1 "
+                f"to {_abi.MAX_HEAD_DIM}."
+            )
+    full = (*outer_shape(tensors, grouped), query.shape[-2], key.shape[-2])
+    for field in ("mask", "bias"):
+        if field in tensors and not broadcasts(tensors[field].shape, full):
+            raise ValueError(
+                f"attn_mask has shape {tuple(tensors[field].shape)}, but it must broadcast to "
+                f"(..., heads, queries, keys), which is {full}."
+            )
+
+
+def outer_shape(tensors: Tensors, grouped: bool) -> tuple[int, ...]:
+    """The result's axes before the last two."""
+    query = tensors["q"]
+    outer = list(query.shape[:-2])
+    for field in ("k", "v"):
+        own = list(tensors[field].shape[:-2])
+        if grouped:
+            heads = query.shape[-3]
+            if own[-1] != heads and (not own[-1] or heads % own[-1]):
+                raise ValueError(
+                    f"{_shapes(tensors)}, but the heads of {NAMES[field]} must divide query's."
+                )
+            own[-1] = heads
+        outer = [1] * (len(own) - len(outer)) + outer
+        for axis in range(-len(own), 0):
+            if outer[axis] == 1:
+                outer[axis] = own[axis]
+            elif own[axis] != 1 and own[axis] != outer[axis]:
+                remedy = " Pass enable_gqa=True for grouped heads." if axis == -1 else ""
+                raise ValueError(
+                    f"{_shapes(tensors)}, but the axes before the last two must broadcast.{remedy}"
+                )
+    return tuple(outer)
+
+
+def _shapes(tensors: Tensors) -> str:
+    query, key, value = (tuple(tensors[field].shape) for field in ("q", "k", "v"))
+    return f"query, key and value have shapes {query}, {key} and {value}"
