@@ -28,6 +28,8 @@ _TEST_FILES = (
     "tests/emulator/decoder/*.py",
     "tests/conformance/*.py",
     "tests/flash_attn_wheel/*.py",
+    "tests/interfaces/support.py",
+    "tests/interfaces/pytorch/*.py",
     "tests/kernels/*.py",
     "tests/gpu/*.py",
 )

@@ -12,7 +12,7 @@ import zipfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-STEPS = ("kernels", "device", "memcheck", "racecheck", "speed", "conformance")
+STEPS = ("kernels", "device", "pytorch", "memcheck", "racecheck", "speed", "conformance")
 _SANITIZERS = ("memcheck", "racecheck")
 _STAND_IN = "nvidia/libhip_over_cuda.so"
 _UPSTREAM_TESTS = "upstream/test_flash_attn_ck.py"
@@ -61,6 +61,8 @@ def command_for(step: str, options: list[str]) -> list[str]:
     has_xdist = importlib.util.find_spec("xdist") is not None
     if step == "conformance":
         return [*pytest, *(["-n", "auto"] if has_xdist else []), _UPSTREAM_TESTS]
+    if step == "pytorch":
+        return [*pytest, *(["-n", "6"] if has_xdist else []), "tests/interfaces/pytorch"]
     if step == "device":
         return [*pytest, "tests/gpu"]
     if step == "kernels":
