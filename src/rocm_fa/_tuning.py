@@ -10,7 +10,7 @@ from rocm_fa._tuning_file import Key
 _DTYPES = {_abi.TYPE_F16: "f16", _abi.TYPE_BF16: "bf16"}
 _OFFSETS = _abi.ATTENTION_OFFSETS
 # With these, the shapes no longer tell how much work a call is, so no timing speaks for it.
-_LENGTHS_ON_DEVICE = ("cu_seqlens_q", "cu_seqlens_k", "block_table")
+_LENGTHS_ON_DEVICE = ("cu_seqlens_q", "cu_seqlens_k", "seqused_k", "block_table")
 _WINDOWS = _abi.WINDOW_LEFT | _abi.WINDOW_RIGHT
 
 

@@ -79,6 +79,36 @@ def test_a_faulty_entry_is_explained(passes, entries, message):
         key_tiles(passes(*entries), "gfx942")
 
 
+def alternative(*arguments, **options):
+    return tile(*arguments, **options).replace(".tiles", ".alternatives")
+
+
+def test_alternatives_take_a_suffix_and_repeat_no_tile(passes):
+    loaded = passes(
+        tile("cdna", 64),
+        tile("gfx908", 32),
+        alternative("cdna", 32, 'elements = ["f16"]'),
+        alternative("gfx942", 32, 'elements = ["f16"]\noptions = { compact = false }'),
+        alternative("gfx942", 64, 'elements = ["bf16"]\noptions = { slices = 2 }'),
+    )
+    found = instances(loaded, CATALOG.targets["gfx942"])
+    assert {item.symbol: item.alternative for item in found} == {
+        "fwd_f16_d64": False,
+        "fwd_f16_d64_w4q128k32": True,
+        "fwd_bf16_d64": False,
+        "fwd_bf16_d64_w4q128k64_slices2": True,
+    }
+    assert not any(item.alternative for item in instances(loaded, CATALOG.targets["gfx908"]))
+
+
+def test_an_alternative_that_no_call_could_name_is_refused(passes):
+    wordy = alternative("cdna", extra=f"options = {{ {'a' * 50} = 1 }}")
+    with pytest.raises(CatalogError, match="over 63 characters"):
+        key_tiles(passes(tile("cdna"), wordy), "gfx942")
+    with pytest.raises(CatalogError, match="unknown key 'alternatives'"):
+        passes(tile("cdna"), alternative("cdna").replace("forward", "decode"))
+
+
 def test_a_stub_holds_the_tile_and_is_rewritten_only_when_that_changes(passes, tmp_path):
     stubs, target = tmp_path / "stubs", CATALOG.targets["gfx942"]
     write_stubs(instances(passes(tile("cdna")), target), stubs)

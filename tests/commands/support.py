@@ -55,16 +55,16 @@ class Machine:
     def spoil(self, symbol, pattern, replacement):
         """Change the instructions that the emulator executes for one kernel."""
         store = self.folder / "listings"
-        store.mkdir()
-        for kernel in json.loads((self.packages / "rocm_fa/lib/kernels.json").read_bytes())[
-            "kernels"
-        ]:
-            if kernel["symbol"] != symbol:
-                shutil.copy(wheels.LISTINGS / f"{kernel['sha256']}.program", store)
-                continue
-            name = f"{kernel['sha256']}.s"
-            text, count = re.subn(pattern, replacement, (wheels.LISTINGS / name).read_text("utf-8"))
-            assert count
-            (store / name).write_text(text, encoding="utf-8")
+        manifest = json.loads((self.packages / "rocm_fa/lib/kernels.json").read_bytes())
+        digests = {kernel["symbol"]: kernel["sha256"] for kernel in manifest["kernels"]}
+        if not store.exists():
+            store.mkdir()
+            prepare(wheels.LISTINGS)
+            for digest in digests.values():
+                shutil.copy(wheels.LISTINGS / f"{digest}.program", store)
+        name = f"{digests[symbol]}.s"
+        text, count = re.subn(pattern, replacement, (wheels.LISTINGS / name).read_text("utf-8"))
+        assert count
+        (store / name).write_text(text, encoding="utf-8")
         prepare(store)
         self.variables[LISTINGS_VARIABLE] = str(store)

@@ -2,11 +2,13 @@
 
 import dataclasses
 import random
+from unittest import mock
 
 import pytest
 import torch
 
 import rocm_fa
+from rocm_fa import _abi, _native, _replay, _tuning
 from tests.emulator import control
 from tests.kernels.cases import ELEMENTS, PREFILL, Case
 from tests.kernels.layouts import LAYOUTS
@@ -78,6 +80,35 @@ def test_backward(seed, dtype):
     case.check_gradients(dtype, head_dim)
 
 
+def check_every_tile(case, dtype, head_dim):
+    """Check a problem on each kernel that can serve it, named as a saved tuning would name it."""
+    waiting, done = [], []
+
+    def name_next(structs, device):
+        execution = _abi.EXECUTION.pack(_abi.EXECUTION.size, device, 0, 0, 0)
+        offered = _native.candidates(bytes(structs), execution)
+        name, *waiting[:] = offered[len(done) :]
+        _abi.KERNEL.pack_into(structs, _abi.ATTENTION_OFFSETS[_abi.KERNEL], name.encode())
+        done.append(name)
+
+    while waiting or not done:
+        count = len(done)
+        with (
+            mock.patch.object(_tuning, "apply", name_next),
+            mock.patch.dict(_replay._recordings, clear=True),
+        ):
+            case.check(dtype, head_dim)
+        assert len(done) == count + 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_alternative_tiles(seed, dtype, head_dim):
+    rng = random.Random(f"tiles {seed} {dtype} {head_dim}")
+    lean = {"softcap": 0.0, "dropout_p": 0.0, "alibi": "", "bias": None, "mask": None}
+    case = dataclasses.replace(random_case(rng, cached=False), **lean)
+    check_every_tile(case.with_more_queries(PREFILL), dtype, head_dim - rng.choice([0, 24]))
+
+
 def check_append(dtype):
     """Append two rotated keys, at angles of a quarter turn, which are exact."""
     q, new_k, new_v = Case(2, 2).inputs(dtype, 32)
@@ -99,8 +130,9 @@ def check_every_kernel():
         general.check(dtype, 512)
         for head_dim in (64, 128, 256):
             decode.check(dtype, head_dim)
+            check_every_tile(lean, dtype, head_dim)
+            general.check(dtype, head_dim)
             for case in (lean, general):
-                case.check(dtype, head_dim)
                 case.check_gradients(dtype, head_dim)
 
 

@@ -1,0 +1,85 @@
+"""`bench` checks before it times, and goes on without a rival that cannot run."""
+
+import shutil
+
+import pytest
+
+from rocm_fa._cli.main import main
+from rocm_fa._cli.workloads import MODELS
+
+TINY = ("--shape", "1,140,2,64", "--seconds", "0.01")
+
+
+def entrants(race):
+    return {entry["name"]: entry for entry in race["entrants"]}
+
+
+def install_upstream(machine, body):
+    shutil.rmtree(next(machine.packages.glob("flash_attn*.dist-info")))
+    machine.write("flash_attn-2.8.3.dist-info/METADATA", "")
+    machine.write(
+        "flash_attn/__init__.py", f"import os\ndef flash_attn_func(q, k, v, causal): {body}"
+    )
+
+
+def test_the_figures_follow_from_the_times(machine):
+    huge = ("--shape", "64 x 100000 x 2 x 128")
+    status, report = machine.report("bench", *TINY, *huge, "--kv-heads", "1", "--causal")
+    race, skipped = report["workloads"]
+    ours, math = entrants(race)["rocm-fa"], entrants(race)["SDPA math"]
+    assert status == 0 and report["machine"]["emulated"] and race["kernels"] == ["fwd_f16_d64"]
+    assert ours["tflops"] * ours["seconds"] == pytest.approx(
+        4 * 2 * 64 * (140 * 141 / 2) / 1e12, abs=0, rel=1e-9
+    )
+    assert math["speedup"] == math["seconds"] / ours["seconds"]
+    assert entrants(race)["SDPA efficient"]["state"] == "unavailable"  # on a CPU
+    assert not any("flash-attn" in name for name in entrants(race))  # ours is no rival
+    assert "lack of memory" in skipped["skipped"] and skipped["entrants"] == []
+
+
+def test_a_wrong_result_is_not_timed(machine):
+    machine.spoil("fwd_f16_d64", r"v_exp_f32", "v_log_f32")
+    install_upstream(machine, "return 1.02 * q.new_ones(q.shape)")
+    result = machine.command("bench", *TINY)
+    rows = {line.split("  ")[1]: line for line in result.stdout.splitlines() if line[:2] == "  "}
+    assert result.returncode == 1 and "EMULATED" in result.stdout
+    assert "wrong: " in rows["rocm-fa"] and "wrong: out is off by" in rows["flash-attn 2.8.3"]
+    assert rows["SDPA math"].endswith("-")
+
+
+def test_a_rival_that_aborts_or_would_not_fit_is_left_out(machine):
+    install_upstream(machine, "os._exit(134)")
+    machine.in_children("from rocm_fa._cli.gpu import race; race._EMULATED_BYTES = 500_000")
+    status, report = machine.report("bench", *TINY)
+    (race,) = map(entrants, report["workloads"])
+    assert (status, race["rocm-fa"]["state"]) == (0, "timed")
+    assert "status 134" in race["flash-attn 2.8.3"]["reason"]
+    assert "would need" in race["SDPA math"]["reason"]
+
+
+def test_the_models_have_their_published_sizes():
+    assert MODELS["wan"].queries == (1 + 80 // 4) * (480 // 16) * (832 // 16)
+    assert MODELS["flux"].heads * MODELS["flux"].head_dim == 3072
+    assert MODELS["llama-decode"].traffic == 2 * 8 * 128 * 2 * (32 + 8192 * 8)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("bench fluxx", "no model 'fluxx': choose from llama-prefill"),
+        ("bench --causal", "need a --shape"),
+        ("bench --shape 1,2,3", "not four sizes"),
+        ("bench --shape 1,-2,3,64", "'-2' is not a whole number"),
+        ("bench --shape 1,8,64,4096", "head dim is 4096"),
+        ("tune --shape 1,8,6,64 --kv-heads 4", "must divide the 6 heads"),
+        ("tune --shape 1,8,6,64 --keys 9 --causal", "as many keys as queries"),
+        ("tune --seconds nan", "not a number above 0"),
+        ("selftest --dtype fp8", "invalid choice"),
+        ("doctor --timeout 0", "not a number above 0"),
+        ("", "COMMAND"),
+    ],
+)
+def test_bad_arguments_are_refused_before_any_work(capsys, line, words):
+    with pytest.raises(SystemExit, match="2"):
+        main(line.split())
+    assert words in capsys.readouterr().err

@@ -1,0 +1,165 @@
+"""`tune` saves a verified choice, later calls use it, and a bad file does no harm."""
+
+import json
+import os
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rocm_fa
+from rocm_fa import _native, _replay, _tuning
+from rocm_fa._cli.gpu.time_tiles import winner
+from rocm_fa._tuning_file import Choice, Key, TuningFile, UnusableFileError
+from tests.host.support import seeded
+
+TINY = ("--shape", "1,140,1,64", "--seconds", "0.01")
+DEFAULT = "fwd_f16_d64"
+KEY = Key("f16", 64, False, 1, 256, 256)
+
+
+@pytest.fixture(scope="module")
+def others(target):
+    return [
+        name for name in rocm_fa.diagnose()["kernels"][target] if name.startswith(f"{DEFAULT}_w")
+    ]
+
+
+@pytest.fixture
+def file(tmp_path, monkeypatch):
+    """The tuning file of this process, and of `machine`. Nothing has read it yet."""
+    monkeypatch.setenv("ROCM_FA_TUNING_DIR", f' "{tmp_path / "tuning"}" ')
+    monkeypatch.setattr(_replay, "_recordings", {})
+    _tuning._choices.cache_clear()
+    yield TuningFile.of_device(0)
+    _tuning._choices.cache_clear()
+
+
+def kernel_of(queries=140, dtype=torch.float16, **options):
+    q = torch.ones(1, queries, 1, 64, dtype=dtype)
+    before = _native.launch_counts()
+    assert rocm_fa.attention(q, q, 3 * q, **options).unique().item() == 3
+    (name,) = _native.launch_counts() - before
+    return name
+
+
+def test_a_wrong_kernel_never_wins_and_earlier_choices_stay(machine, file, others):
+    earlier = {KEY._replace(causal=True): Choice(others[0], None)}
+    file.write(earlier)
+    for symbol in (DEFAULT, *others[:-1]):
+        machine.spoil(symbol, rf"(?m)^{symbol}:.*", r"\g<0>\n s_endpgm")  # very fast
+    status, report = machine.report("tune", *TINY)
+    (race,) = report["workloads"]
+    assert [entry["state"] for entry in race["entrants"]] == ["wrong"] * len(others) + ["timed"]
+    assert (status, race["choice"], report["file"]) == (1, others[-1], str(file.path))
+    assert earlier.items() < file.read().items() and kernel_of() == others[-1]
+
+
+def test_a_damaged_file_is_kept_aside_and_replaced(machine, file, others):
+    file.path.parent.mkdir()
+    file.path.write_text("my notes")
+    result = machine.command("tune", *TINY, "--shape", "1,3,1,64")
+    assert result.returncode == 0 and result.stdout.endswith(f"Saved in {file.path}\n")
+    assert "Nothing to choose: only decode_f16_d64" in result.stdout
+    ((key, choice),) = file.read().items()
+    assert key == KEY and list(choice.microseconds) == [DEFAULT, *others]
+    assert {path.read_text() for path in file.path.parent.iterdir() if path != file.path} == {
+        "my notes"
+    }
+
+
+def test_nothing_is_written_unasked(machine, file):
+    status, report = machine.report("tune", *TINY, "--dry-run")
+    assert (status, report["file"]) == (0, None) and report["workloads"][0]["choice"]
+    assert kernel_of() == DEFAULT and not file.path.parent.exists()
+
+
+def test_the_default_keeps_its_place_against_noise():
+    assert winner({"default": 1.0, "other": 0.99}, "default") == "default"
+    assert winner({"default": 1.0, "other": 0.97, "best": 0.96}, "default") == "best"
+    assert winner({}, "default") is None
+
+
+def test_a_choice_serves_just_its_own_class(file, others):
+    file.write({KEY: Choice(others[0], None)})
+    assert [kernel_of(queries) for queries in (140, 140, 256, 257)] == [others[0]] * 3 + [DEFAULT]
+    assert kernel_of(causal=True) == kernel_of(window_size=(9, 9)) == DEFAULT
+    assert kernel_of(dtype=torch.bfloat16) == "fwd_bf16_d64"
+    assert kernel_of(softcap=5.0) == f"{DEFAULT}_general"
+
+
+def test_an_untuned_call_examines_nothing(file, monkeypatch):
+    kernel_of()
+    monkeypatch.setattr(_tuning, "key_of", None)
+    monkeypatch.setattr(TuningFile, "read", None)
+    assert kernel_of(queries=141) == DEFAULT
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('"format": 1', '"format": 2', "has format 2"),
+        ('"build": "', '"build": "0', "tuned for the build"),
+        ('"target": "', '"target": "x', "tuned for the target"),
+        ('"kernel": "', '"kernel": "x', "not installed"),
+        ('"f16"', '"bf16"', "cannot serve"),
+        ('"keys": 256', '"keys": "256"', "must be a positive integer"),
+        ('"causal"', '"casual"', 'choice 1 has no "causal"'),
+        ("]", "", r"line \d+ column"),
+        ("{", "[" * 100_000, "recursion"),
+        ("{", " " * 2**20 + "{", "more than 1048576 bytes"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_a_bad_file_gives_one_warning_and_the_defaults(file, others, old, new, words):
+    file.write({KEY: Choice(others[0], None)})
+    file.path.write_text(content := file.path.read_text().replace(old, new, 1))
+    with pytest.warns(RuntimeWarning, match=words) as caught:
+        assert kernel_of() == kernel_of(141) == DEFAULT
+    assert len(caught) == 1 and str(file.path) in str(caught[0].message)
+    assert file.path.read_text() == content
+
+
+def test_the_doctor_names_a_stale_file(bare, file):
+    file.write({})
+    file.path.write_text(file.path.read_text().replace('"build": "', '"build": "0'))
+    assert any(str(file.path) in problem for problem in bare.report("doctor")[1]["problems"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_that_was_edited_on_windows_is_read(file, others, encoding):
+    file.write({KEY: Choice(others[0], None)})
+    text = file.path.read_text().replace("f16", "F16").replace(": 256", ": 140")
+    file.path.write_text(text, encoding=encoding, newline="\r\n")
+    assert kernel_of() == others[0]
+
+
+def test_an_interrupted_write_leaves_the_old_file(file, others, monkeypatch):
+    file.write(choices := {KEY: Choice(others[0], None)})
+
+    def interrupt(descriptor):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        file.write({})
+    assert file.read() == choices and list(file.path.parent.iterdir()) == [file.path]
+
+
+@settings(seeded, max_examples=100)
+@given(
+    field=st.sampled_from(["format", "build", "choices", *Key._fields, "kernel"]),
+    value=st.recursive(
+        st.none() | st.booleans() | st.integers() | st.floats() | st.text(), st.lists
+    ),
+)
+def test_any_value_is_read_or_refused_by_name(file, field, value):
+    file.write({KEY: Choice(DEFAULT, None)})
+    document = json.loads(file.path.read_bytes())
+    (document if field in document else document["choices"][0])[field] = value
+    file.path.write_text(json.dumps(document))
+    try:
+        assert all(key == key.rounded() for key in file.read())
+    except UnusableFileError as error:
+        assert field.rstrip("s") in str(error).removeprefix(f"The tuning file {file.path}")
