@@ -1,17 +1,68 @@
 """Problems on which other AMD attention packages went wrong, at sizes that fit the emulator."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 
 import rocm_fa
-from tests.kernels.cases import Case, attend, check
+from tests.emulator import control
+from tests.kernels.cases import ELEMENTS, PREFILL, Case, attend, check
 from tests.reference import assert_gradients_match, assert_matches
+
+_ROOT = Path(__file__).parents[2]
+_DEVICES = "ROCM_FA_EMULATOR_DEVICES"
+emulator_only = pytest.mark.skipif(_DEVICES not in os.environ, reason="steers the emulator")
 
 
 def test_causal_training_at_an_odd_length(dtype):
     case = Case(257, 257, causal=True, batch=2, heads=4, kv_heads=4)
     case.check(dtype, 64)
     case.check_gradients(dtype, 64)
+
+
+def match_on_each_device(count):
+    emulator = control.attach()
+    for device in range(count):
+        emulator.place_tensors(device)
+        for dtype in ELEMENTS.values():
+            Case(40, 50, causal=True).check_gradients(dtype, 64)
+        assert emulator.launches()[-1].device == device
+
+
+@emulator_only
+def test_a_name_with_feature_suffixes(target):
+    if not target.startswith("gfx9"):
+        pytest.skip("The reports are of Vega and Instinct cards.")
+    devices = [target + modes for modes in (":sramecc+:xnack-", ":xnack+", ":sramecc-:xnack-")]
+    # The library remembers each device, so these need a process of their own.
+    script = "from tests.kernels.test_field_reports import *; match_on_each_device(3)"
+    variables = os.environ | {_DEVICES: ",".join(devices)}
+    subprocess.run([sys.executable, "-c", script], cwd=_ROOT, env=variables, check=True)
+
+
+@pytest.mark.parametrize("dropout_p", [0.0, 0.2])
+def test_no_head_dim_is_without_a_kernel(dropout_p, dtype):
+    features = {"causal": True, "dropout_p": dropout_p, "packed": "qk"}
+    for head_dim in range(8, 257, 8):
+        Case(4, 24, batch=2, heads=4, **features).check(dtype, head_dim)
+        Case(PREFILL + 4, 24, alignment="top_left", **features).check_gradients(dtype, head_dim)
+
+
+@emulator_only
+@pytest.mark.parametrize("masked", [False, True])
+def test_routed_pytorch_attention_builds_no_score_matrix(masked):
+    from tests.interfaces.test_costs import Allocations, by_distance
+
+    q, k, v = torch.empty(3, 1, 16_384, 16, 64, dtype=torch.float16).transpose(2, 3)
+    mask = by_distance(16_384, torch.bool) if masked else None
+    assert rocm_fa.why_not_sdpa(q, k, v, mask) is None  # or PyTorch would take minutes
+    with control.attach().without_execution(), rocm_fa.sdpa_routing(), Allocations() as allocations:
+        out = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask)
+    assert out.nbytes <= allocations.total < out.nbytes + 100e6
 
 
 def test_mostly_blind_rows_are_repeatable_and_never_nan(dtype):
