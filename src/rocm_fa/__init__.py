@@ -66,10 +66,10 @@ _MODULES = {
 def __getattr__(name: str) -> object:
     if name == "__version__":
         return _native.version()
-    if name not in _MODULES:
+    if name not in _MODULES and name != "xformers":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        module = _importlib.import_module(f"{__name__}.{_MODULES[name]}")
+        module = _importlib.import_module(f"{__name__}.{_MODULES.get(name, name)}")
     except ModuleNotFoundError as error:
         if error.name != "torch":
             raise
@@ -78,8 +78,8 @@ def __getattr__(name: str) -> object:
             "plain `pip install torch` gives one that cannot use AMD GPUs.",
             name="torch",
         ) from None
-    globals()[name] = function = getattr(module, name)
-    return function
+    globals()[name] = value = getattr(module, name) if name in _MODULES else module
+    return value
 
 
 def __dir__() -> list[str]:
