@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rocm_fa import _checks, _ops, _passes
-from rocm_fa._dispatch import attend, autocast, is_observed, present
+from rocm_fa._dispatch import attend, autocast, present
 from rocm_fa._options import read_options, read_switch
 from rocm_fa._passes import Wanted
 from rocm_fa._rules import check_apart
@@ -173,7 +173,7 @@ def attention_backward(
     _checks.check_problem(tensors, _checks.NO_ALIASES)
     if reason := _checks.why_no_backward(tensors):
         raise NotImplementedError(reason)
-    is_direct = not is_observed(q)
+    is_direct = not _ops.is_observed(q)
     _checks.check_backward(tensors, results, gradients)
     if is_direct:
         outputs = {f"d{source}": tensor for source, tensor in gradients.items()}
@@ -188,6 +188,6 @@ def attention_backward(
         else:
             dbias_dtype = None if dbias is None else dbias.dtype
             found = _ops.backward(tensors | results, options, tuple(gradients), dbias_dtype)
-            for name, gradient in gradients.items():
-                gradient.copy_(found[name])
+            for gradient, values in zip(gradients.values(), found, strict=True):
+                gradient.copy_(values)
     return gradients["q"], gradients["k"], gradients["v"]

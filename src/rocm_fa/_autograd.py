@@ -1,51 +1,16 @@
-"""The autograd node of an eager call, and the rules of differentiation that operators share."""
+"""The autograd node of an eager call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
-from rocm_fa import _replay
-from rocm_fa._checks import Aliases, why_no_backward
+from rocm_fa import _ops, _replay
+from rocm_fa._checks import Aliases
+from rocm_fa._gradients import differentiate, refuse_double_backward, why_no_gradients
 from rocm_fa._options import Options
-from rocm_fa._passes import Results, Tensors, Wanted
-
-NO_SLOPE_GRADIENT = (
-    "alibi_slopes requires grad, but rocm-fa has no gradient for it. Detach it, or pass the same "
-    "term as a bias to rocm_fa.attention."
-)
-
-
-def why_no_gradients(inputs: Tensors) -> str | None:
-    if "alibi_slopes" in inputs and inputs["alibi_slopes"].requires_grad:
-        return NO_SLOPE_GRADIENT
-    return why_no_backward(inputs)
-
-
-def differentiate(
-    saved: dict[str, Tensor],
-    dout: Tensor | None,
-    dlse: Tensor | None,
-    learning: Sequence[str],
-    backward: Callable[[dict[str, Tensor], tuple[str, ...]], Sequence[Tensor]],
-) -> dict[str, Tensor]:
-    """Return the gradients of the learning tensors. `backward` computes those that it is told."""
-    saved["dout"] = saved["out"].new_zeros(()).expand_as(saved["out"]) if dout is None else dout
-    if dlse is not None:
-        saved["dlse"] = dlse
-    gradients = {}
-    if "bias" in learning and _bias_has_no_effect(saved):
-        gradients["bias"] = saved["bias"].new_zeros(saved["bias"].shape)
-    if names := tuple(name for name in learning if name not in gradients):
-        gradients.update(zip(names, backward(saved, names), strict=True))
-    return gradients
-
-
-def _bias_has_no_effect(saved: Tensors) -> bool:
-    """The softmax ignores a term that all of a row's scores share. A sum would be only noise."""
-    bias = saved["bias"]
-    return (not bias.ndim or bias.shape[-1] == 1) and not {"s_aux", "dlse"} & saved.keys()
+from rocm_fa._passes import Results, Wanted
 
 
 def forward(
@@ -91,6 +56,8 @@ class _Attention(torch.autograd.Function):
         saved = dict(zip((*names, "out", "lse", "lse_remainder"), ctx.saved_tensors, strict=True))
 
         def backward(tensors: dict[str, Tensor], wanted: tuple[str, ...]) -> Any:
+            if _ops.is_observed(tensors["dout"]):  # as by compiled autograd
+                return _ops.backward(tensors, options, wanted)
             if not torch.is_grad_enabled():
                 return _replay.backward(tensors, options, wanted)
             return _last_node(lambda: tuple(backward(tensors, wanted)), *tensors.values())
@@ -104,13 +71,6 @@ class _Attention(torch.autograd.Function):
         )
 
 
-def refuse_double_backward(ctx: Any, *gradients: Any) -> NoReturn:
-    raise NotImplementedError(
-        "rocm-fa has no double backward: the gradients of its attention cannot be "
-        "differentiated again. Use another attention back end for this loss."
-    )
-
-
 class _Undifferentiable(torch.autograd.Function):
     """Keeps gradients in the graph, so that differentiating them fails instead of giving zero."""
 
@@ -121,5 +81,6 @@ class _Undifferentiable(torch.autograd.Function):
     backward = staticmethod(refuse_double_backward)
 
 
-_attention_node: Callable[..., Any] = _Attention.apply
+# Function.apply adds only what torch.func needs, which is refused by then.
+_attention_node: Callable[..., Any] = super(torch.autograd.Function, _Attention).apply
 _last_node: Callable[..., tuple[Tensor, ...]] = _Undifferentiable.apply

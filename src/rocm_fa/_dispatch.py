@@ -5,25 +5,21 @@ An operator costs more host time than all the rest of a call, so an eager call g
 
 import torch
 from torch import Tensor
-from torch._C import (
-    _any_requires_grad,
-    _are_functorch_transforms_active,
-    _is_any_autocast_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
+from torch._C import _any_requires_grad, _are_functorch_transforms_active, _is_any_autocast_enabled
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
 
 from rocm_fa import _autograd, _ops, _replay
 from rocm_fa._checks import HALVES, NO_ALIASES, Aliases, check_problem
-from rocm_fa._ops import draw_rng_state
+from rocm_fa._ops import draw_rng_state, is_observed
 from rocm_fa._options import Options
 from rocm_fa._passes import STACKS, Results, Tensors, Wanted, unstack
 from rocm_fa._rules import check_tensor
 
+NO_TRANSFORMS = (
+    "rocm-fa does not support torch.func transforms such as vmap and grad yet. Call it outside the "
+    "transform."
+)
 _ROWS = ("k", "v", "q", *STACKS, "new_k", "new_v")
-_NO_INTERCEPTION = Tensor.__torch_dispatch__
 
 
 def present(required: dict[str, Tensor], **optional: Tensor | None) -> dict[str, Tensor]:
@@ -46,8 +42,8 @@ def attend(
     observed = is_observed(inputs[first])
     if observed or _is_any_autocast_enabled():
         inputs = autocast(inputs)
-    if reason := why_not_in_transform():
-        raise NotImplementedError(reason)
+    if _are_functorch_transforms_active():
+        raise NotImplementedError(NO_TRANSFORMS)
     if options.dropout_p and "rng_state" not in inputs:
         draw = _ops.draw_in_graph if observed else draw_rng_state
         inputs["rng_state"] = draw(check_tensor(first, inputs[first]).device)
@@ -61,29 +57,10 @@ def attend(
     return tuple.__new__(Results, _replay.forward(inputs, options, wanted, aliases))
 
 
-def is_observed(q: object) -> bool:
-    """Whether a compiler, tracer or tensor subclass is watching, and would miss a bare launch."""
-    if is_compiling() or _len_torch_dispatch_stack() or _is_tracing():
-        return True
-    kind = type(q)
-    if kind is Tensor or not issubclass(kind, Tensor):
-        return False
-    return kind.__torch_dispatch__ is not _NO_INTERCEPTION
-
-
 def needs_autograd(inputs: Tensors) -> bool:
     if forward_ad._current_level >= 0:
         return True
     return torch.is_grad_enabled() and _any_requires_grad(*inputs.values())
-
-
-def why_not_in_transform() -> str | None:
-    if _are_functorch_transforms_active():
-        return (
-            "rocm-fa does not support torch.func transforms such as vmap and grad yet. Call it "
-            "outside the transform."
-        )
-    return None
 
 
 def autocast(inputs: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -200,8 +200,9 @@ def _run(
     aliases: Aliases,
     longest_keys: int | None = None,
 ) -> Any:
-    read_switch("deterministic", deterministic)
-    if not read_switch("return_attn_probs", return_attn_probs):
+    if deterministic is not False:
+        read_switch("deterministic", deterministic)
+    if return_attn_probs is False or not read_switch("return_attn_probs", return_attn_probs):
         return attend(tensors, options, _OUT_ONLY, aliases).out
     if options.dropout_p and longest_keys is None:
         tensors = autocast(tensors)

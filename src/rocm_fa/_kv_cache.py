@@ -9,7 +9,7 @@ from torch import Tensor
 from rocm_fa import _abi
 from rocm_fa._checks import Aliases, check_problem, key_capacity
 from rocm_fa._dispatch import attend, autocast, present
-from rocm_fa._options import read_length, read_options, read_switch
+from rocm_fa._options import read_length, read_options, read_switch, with_flags
 from rocm_fa._passes import Wanted
 
 _ALIASES: Aliases = {
@@ -74,7 +74,7 @@ def flash_attn_with_kvcache(
         flags = options.flags | (_abi.ROTARY_INTERLEAVED if interleaved else 0)
         if not flags & _POSITIONAL_MASKS:
             flags |= _abi.ROTARY_SAME_POSITION
-        options = options._replace(flags=flags)
+        options = with_flags(options, flags)
     if cache_batch_idx is None and block_table is None:
         k_cache, v_cache = _used_batches(k_cache, q), _used_batches(v_cache, q)
 

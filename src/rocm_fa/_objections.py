@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 
 from rocm_fa import _native, _pytorch_build, _stand_in
 from rocm_fa._checks import why_no_backward
-from rocm_fa._dispatch import why_not_in_transform
+from rocm_fa._dispatch import NO_TRANSFORMS
 from rocm_fa._passes import Tensors
 from rocm_fa._sdpa_checks import NAMES
 
@@ -38,10 +38,11 @@ def objection(tensors: Tensors) -> str | None:
         return "The call is being traced, for TorchScript or ONNX."
     if forward_ad._current_level >= 0:
         return "rocm-fa has no forward-mode derivative."
-    reason = why_not_in_transform()
-    if reason is None and torch.is_grad_enabled():
-        is_learning = any(tensor.requires_grad for tensor in tensors.values())
-        reason = why_no_backward(tensors) if is_learning else None
+    if torch._C._are_functorch_transforms_active():
+        return NO_TRANSFORMS
+    reason = why_no_backward(tensors)
+    if reason and not (torch.is_grad_enabled() and any(t.requires_grad for t in tensors.values())):
+        reason = None
     return reason or _why_not_on(tensors["q"].device)
 
 

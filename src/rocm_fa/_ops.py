@@ -4,17 +4,19 @@ Each attention operator takes its tensors, then the fields of `Options`, then wh
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch.compiler import is_dynamo_compiling
 from torch.library import custom_op
 
-from rocm_fa import _autograd, _passes, _replay
+from rocm_fa import _gradients, _passes, _replay
 from rocm_fa._checks import NO_ALIASES
 from rocm_fa._options import Options
-from rocm_fa._passes import Results, Tensors, Wanted
+from rocm_fa._passes import Results, Tensors, Wanted, fields_of
 
 _PROBLEM = (
     *("q", "k", "v", "cu_seqlens_q", "cu_seqlens_k", "seqused_k", "leftpad_k"),
@@ -28,13 +30,26 @@ _OPTIONS = (
     "int flags, float scale, SymInt window_left, SymInt window_right, float softcap, "
     "float mask_fill, float dropout_p, SymInt splits"
 )
+_NO_INTERCEPTION = Tensor.__torch_dispatch__
+# After a graph break, Dynamo lets a function run, but still tries to compile those that it calls.
+_dynamo_callback: Callable[[], object] = torch._C._dynamo.eval_frame.get_eval_frame_callback
+
+
+def is_observed(tensor: object) -> bool:
+    """Whether a compiler, tracer or tensor subclass is watching, and would miss a bare launch."""
+    if is_dynamo_compiling() or _dynamo_callback() or _len_torch_dispatch_stack() or _is_tracing():
+        return True
+    kind = type(tensor)
+    if kind is Tensor or not issubclass(kind, Tensor):
+        return False
+    return kind.__torch_dispatch__ is not _NO_INTERCEPTION
 
 
 def forward(tensors: Tensors, options: Options, wanted: Wanted, no_backward: str | None) -> Results:
     """Run a checked problem through an operator."""
     learning = [tensor for tensor in tensors.values() if tensor.requires_grad]
     if learning and torch.is_grad_enabled():
-        reason = no_backward or _autograd.why_no_gradients(tensors)
+        reason = no_backward or _gradients.why_no_gradients(tensors)
         if reason is not None:
             with torch.no_grad():
                 out, lse, _, values = forward(tensors, options, wanted, None)
@@ -52,14 +67,22 @@ def forward(tensors: Tensors, options: Options, wanted: Wanted, no_backward: str
 
 
 def backward(
-    saved: Tensors, options: Options, names: Sequence[str], dbias_dtype: torch.dtype | None = None
-) -> dict[str, Tensor]:
+    saved: dict[str, Tensor],
+    options: Options,
+    names: Sequence[str],
+    dbias_dtype: torch.dtype | None = None,
+) -> list[Tensor]:
     """Return new gradients for the named tensors, through an operator."""
-    needs = [name in names for name in _DIFFERENTIABLE]
-    found = torch.ops.rocm_fa.attention_backward(
-        *_spread(saved, _BACKWARD), *options, needs, dbias_dtype
+    fields = [field for name in names for field in fields_of(name)]
+    needs = [name in fields for name in _DIFFERENTIABLE]
+    gradients = torch.ops.rocm_fa.attention_backward(
+        *_spread(_passes.unstack(saved), _BACKWARD), *options, needs, dbias_dtype
     )
-    return {name: found[_DIFFERENTIABLE.index(name)] for name in names}
+    found = dict(zip(_DIFFERENTIABLE, gradients, strict=True))
+    return [
+        found[name] if name in found else torch.stack([found[field] for field in name], -3)
+        for name in names
+    ]
 
 
 def _spread(tensors: Tensors, names: Sequence[str]) -> list[Tensor | None]:
@@ -107,7 +130,7 @@ def _with_values(out: Tensor, lse: Any, remainder: Any, values: Any) -> tuple[Te
 
 def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
     tensors, ctx.options, _ = _gather(inputs, _PROBLEM)
-    ctx.no_backward = _autograd.why_no_gradients(tensors)
+    ctx.no_backward = _gradients.why_no_gradients(tensors)
     ctx.names = (*tensors, "out", "lse", "lse_remainder")
     ctx.save_for_backward(*tensors.values(), *output[:3])
     ctx.mark_non_differentiable(*output[2:])
@@ -118,12 +141,12 @@ def _differentiate(ctx: Any, dout: Tensor | None, dlse: Tensor | None, *_: Any) 
     if ctx.no_backward:
         raise NotImplementedError(ctx.no_backward)
     needs = ctx.needs_input_grad
-    gradients = _autograd.differentiate(
+    gradients = _gradients.differentiate(
         dict(zip(ctx.names, ctx.saved_tensors, strict=True)),
         dout,
         dlse,
         [name for name, needed in zip(_PROBLEM, needs, strict=False) if needed],
-        lambda saved, names: list(backward(saved, ctx.options, names).values()),
+        lambda saved, names: backward(saved, ctx.options, names),
     )
     return *_spread(gradients, _PROBLEM), *[None] * (len(needs) - len(_PROBLEM))
 
@@ -158,7 +181,7 @@ def _all_five(found: Tensors, q: Tensor) -> tuple[Tensor, ...]:
     return tuple(found[name] if name in found else q.new_empty(0) for name in _DIFFERENTIABLE)
 
 
-_attention_backward.register_autograd(_autograd.refuse_double_backward)
+_attention_backward.register_autograd(_gradients.refuse_double_backward)
 
 
 # ---- Decoding, which first writes new_k and new_v into k and v: (out, lse) ----

@@ -22,6 +22,10 @@ class Options(NamedTuple):
     splits: int
 
 
+def with_flags(options: Options, flags: int) -> Options:
+    return Options(flags, *options[1:])  # PyTorch 2.8 cannot compile _replace
+
+
 def read_options(
     dropout_p: object,
     softmax_scale: object,

@@ -1,6 +1,6 @@
 """The forward and the backward pass of a checked problem. Neither knows of autograd."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -135,6 +135,11 @@ def backward(tensors: Tensors, options: Options, gradients: Tensors) -> Call:
     return call
 
 
+def fields_of(name: str) -> Sequence[str]:
+    """The tensors that this one holds."""
+    return tuple(name) if name in STACKS else (name,)
+
+
 def unstack(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
     for stack in STACKS:
         if stack in inputs:
@@ -158,9 +163,7 @@ def new_gradients(
 
 def mark_changed(*tensors: Tensor) -> None:
     """Tell autograd of a kernel's writes, so that it refuses to use the values it had saved."""
-    for tensor in tensors:
-        if not tensor.is_inference():
-            torch.autograd.graph.increment_version(tensor)
+    torch.autograd.graph.increment_version(tensors)  # which passes over inference tensors
 
 
 def _start_call(tensors: Tensors, options: Options) -> Call:

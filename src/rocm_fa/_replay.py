@@ -4,7 +4,9 @@ A model makes the same call in layer after layer, and checking and describing it
 of the time that the host spends. The library still checks every call in full.
 """
 
-from collections.abc import Hashable, Sequence
+from array import array
+from collections.abc import Callable, Hashable, Sequence
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import torch
@@ -14,27 +16,23 @@ from rocm_fa import _abi, _native, _passes, _placement, _stand_in
 from rocm_fa._call import OFFSETS, SPLIT, Call, pack_execution
 from rocm_fa._checks import Aliases, check_problem
 from rocm_fa._options import Options
-from rocm_fa._passes import STACKS, Tensors, Wanted, unstack
+from rocm_fa._passes import Tensors, Wanted, fields_of, unstack
 
 _MAX_RECORDINGS = 256
-_set_address = _abi.ADDRESS.pack_into
-
-
-class _NewTensor(NamedTuple):
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: torch.dtype
-    is_cleared: bool
+_WORD = 8  # bytes, as in an address
+_MISALIGNMENT = _abi.ROW_ALIGNMENT - 1
 
 
 class _Recording(NamedTuple):
     """It holds no tensor, so it keeps no memory alive."""
 
-    structs: bytes
-    results: tuple[_NewTensor | None, ...]
-    # For each address: where it goes in the structs, which of the given tensors and the results
-    # it points into, and how many bytes from that one's start.
+    words: "array[int]"  # the structs
+    # For each result: what makes it from the first of the given tensors, or None.
+    makers: tuple[Callable[[Tensor], Tensor] | None, ...]
+    # For each address: its word, which of the given tensors and the results it points into, and
+    # how many bytes from that one's start.
     addresses: tuple[tuple[int, int, int], ...]
+    first: str
     updated: tuple[str, ...]
     is_backward: bool
     is_on_gpu: bool
@@ -79,41 +77,35 @@ def repeat(tensors: Tensors, *settings: object) -> tuple[Hashable, list[Any] | N
 
     Return the call's signature, which is None if it cannot be told, and its results or None.
     """
-    parts, starts = [settings], []
+    starts = []
+    signature = settings
     try:
-        for name, tensor in tensors.items():
-            starts.append(start := tensor.data_ptr())
-            parts.append(
-                (
-                    name,
-                    tensor.shape,
-                    tensor.stride(),
-                    tensor.dtype,
-                    tensor.device,
-                    tensor.is_neg(),
-                    start % _abi.ROW_ALIGNMENT,
-                )
+        for name, given in tensors.items():
+            starts.append(start := given.data_ptr())
+            signature += (
+                name,
+                given.shape,
+                given.stride(),
+                given.dtype,
+                given.device,
+                given.is_neg(),
+                start & _MISALIGNMENT,
             )
+        recording = _recordings.get(signature)
     except (AttributeError, RuntimeError, TypeError):
         return None, None  # not a dense tensor, as the checks will say
-    signature = tuple(parts)
-    recording = _recordings.get(signature)
     if recording is None:
         return signature, None
 
-    template, new_tensors, addresses, updated, is_backward, is_on_gpu, device, size = recording
-    q = next(iter(tensors.values()))
-    results: list[Any] = []
-    for new in new_tensors:
-        if new is None:
+    words, makers, addresses, first, updated, is_backward, is_on_gpu, device, size = recording
+    q = tensors[first]
+    results: list[Tensor | None] = []
+    for make in makers:
+        if make is None:
             results.append(None)
-            starts.append(0)
-            continue
-        shape, strides, dtype, is_cleared = new
-        results.append(result := q.new_empty_strided(shape, strides, dtype=dtype))
-        starts.append(result.data_ptr())
-        if is_cleared:
-            result.zero_()
+        else:
+            results.append(result := make(q))
+            starts.append(result.data_ptr())
     workspace = q.new_empty(size, dtype=torch.uint8) if size else None
     if is_on_gpu:
         stream = _placement.current_stream(device)
@@ -125,17 +117,17 @@ def repeat(tensors: Tensors, *settings: object) -> tuple[Hashable, list[Any] | N
         if placed != device:  # only under a stand-in does a tensor not tell its GPU
             return signature, None
 
-    structs = bytearray(template)
-    for offset, index, distance in addresses:
-        _set_address(structs, offset, starts[index] + distance)
-    problem = bytes(structs)
+    words = words[:]
+    for word, index, distance in addresses:
+        words[word] = starts[index] + distance
+    problem = words.tobytes()
     _native.launch(
         problem,
         problem[SPLIT:] if is_backward else None,
         pack_execution(device, stream, 0 if workspace is None else workspace.data_ptr(), size),
     )
     if updated:
-        _passes.mark_changed(*map(tensors.__getitem__, updated))
+        _passes.mark_changed(tensors["k"], tensors["v"])
     return signature, results
 
 
@@ -143,17 +135,12 @@ def record(
     signature: Hashable, call: Call, tensors: Tensors, results: Sequence[Tensor | None]
 ) -> None:
     """Remember a launched call, if all that it used were views of `tensors` and `results`."""
-    owners = [*tensors.values(), *results]
-    if signature is None or any(owner is not None and not owner.numel() for owner in owners):
+    owners = [*tensors.values(), *(result for result in results if result is not None)]
+    if signature is None or not all(owner.numel() for owner in owners):
         return
-    starts = [0 if owner is None else owner.data_ptr() for owner in owners]
-    storages = [0 if owner is None else _storage_of(owner) for owner in owners]
+    storages = [_storage_of(owner) for owner in owners]
     # Given tensors may share memory today and not tomorrow, so they are told apart by name.
-    given = {
-        field: index
-        for index, name in enumerate(tensors)
-        for field in (name if name in STACKS else [name])
-    }
+    given = {field: index for index, name in enumerate(tensors) for field in fields_of(name)}
     made = {storages[index]: index for index in range(len(tensors), len(owners))}
     addresses = []
     for field, used in (call.inputs | call.outputs).items():
@@ -161,29 +148,31 @@ def record(
         index = given[field] if field in given else made.get(storage)
         if index is None or storages[index] != storage:
             return
-        addresses.append((OFFSETS[field], index, used.data_ptr() - starts[index]))
+        distance = used.data_ptr() - owners[index].data_ptr()
+        addresses.append((OFFSETS[field] // _WORD, index, distance))
 
     cleared = set(map(_storage_of, call.cleared))
-    new_tensors = tuple(
-        None
-        if result is None
-        else _NewTensor(
-            tuple(result.shape), result.stride(), result.dtype, _storage_of(result) in cleared
-        )
-        for result in results
-    )
     if len(_recordings) >= _MAX_RECORDINGS:
         _recordings.clear()
     _recordings[signature] = _Recording(
-        bytes(call.structs),
-        new_tensors,
+        array("Q", call.structs),
+        tuple(None if result is None else _maker(result, owners[0], cleared) for result in results),
         tuple(addresses),
+        next(iter(tensors)),
         tuple(name for name in call.outputs if name in tensors),
         "dout" in call.inputs,
-        call.inputs["q"].is_cuda,
+        owners[0].is_cuda,
         call.device,
         call.workspace_size,
     )
+
+
+def _maker(result: Tensor, q: Tensor, cleared: set[int]) -> Callable[[Tensor], Tensor]:
+    shape, strides, dtype = tuple(result.shape), result.stride(), result.dtype
+    make: Callable[[Tensor], Tensor] = torch.empty_like  # the quickest
+    if (shape, strides, dtype) != (q.shape, q.stride(), q.dtype):
+        make = methodcaller("new_empty_strided", shape, strides, dtype=dtype)
+    return (lambda like: make(like).zero_()) if _storage_of(result) in cleared else make
 
 
 def _storage_of(tensor: Tensor) -> int:

@@ -7,22 +7,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _is_any_autocast_enabled
+from torch._C import _are_functorch_transforms_active, _is_any_autocast_enabled
 
 from rocm_fa import _abi, _passes, _replay
 from rocm_fa._call import Call
 from rocm_fa._checks import NO_ALIASES, check_problem
-from rocm_fa._dispatch import (
-    attend,
-    autocast_dtype,
-    is_observed,
-    needs_autograd,
-    why_not_in_transform,
-)
-from rocm_fa._options import Options, read_sdpa_options, read_switch
+from rocm_fa._dispatch import attend, autocast_dtype, needs_autograd
+from rocm_fa._ops import is_observed
+from rocm_fa._options import Options, read_sdpa_options, read_switch, with_flags
 from rocm_fa._passes import Tensors, Wanted
-from rocm_fa._sdpa_checks import check_call, outer_shape
+from rocm_fa._sdpa_checks import check_call, is_canonical, outer_shape
 
+_HEADS_FIRST, _ROWS_FIRST = Wanted(heads_first=True), Wanted()
 _REFUSALS = (TypeError, ValueError, NotImplementedError)
 
 # Gives a reason not to run a sound call, or None.
@@ -88,8 +84,9 @@ def serve(
             raise
         return str(error.args[0])
 
-    if not (observed or options.dropout_p or needs_autograd(tensors) or why_not_in_transform()):
-        kinds = type(query), type(key), type(value), type(attn_mask)
+    is_bare = not observed and type(query) is Tensor and not _are_functorch_transforms_active()
+    if is_bare and not options.dropout_p and not needs_autograd(tensors):
+        kinds = type(key), type(value), type(attn_mask)
         signature, repeated = _replay.repeat(tensors, options, grouped, kinds, objector)
         if repeated:
             out: Tensor = repeated[0]
@@ -127,7 +124,7 @@ def _add_mask(tensors: dict[str, Tensor], options: Options, mask: Any) -> Option
     flags = options.flags | _abi.CAUSAL
     if mask.variant.name == "LOWER_RIGHT":
         flags &= ~_abi.TOP_LEFT
-    return options._replace(flags=flags)
+    return with_flags(options, flags)
 
 
 def _autocast(tensors: dict[str, Tensor]) -> None:
@@ -140,8 +137,12 @@ def _autocast(tensors: dict[str, Tensor]) -> None:
                 tensors[name] = rows.to(dtype)
 
 
-def _compute(tensors: Tensors, options: Options, grouped: bool, calls: list[Call] | None) -> Tensor:
+def _compute(
+    tensors: dict[str, Tensor], options: Options, grouped: bool, calls: list[Call] | None
+) -> Tensor:
     """Broadcast a sound call by views. If `calls` is a list, launch directly and add to it."""
+    if is_canonical(tensors, grouped):
+        return _attend(tensors, options, calls)
     outer = outer_shape(tensors, grouped)
     *batch, heads = (1, 1, *outer)[-max(len(outer), 2) :]
     rank = len(batch) + 3
@@ -200,7 +201,8 @@ def _batches_merge(plane: Tensor, batch: tuple[int, ...]) -> bool:
 
 
 def _attend(views: dict[str, Tensor], options: Options, calls: list[Call] | None) -> Tensor:
-    wanted = Wanted(heads_first=bool(views["q"].stride(1) > views["q"].stride(2)))
+    _, head_stride, row_stride, _ = views["q"].stride()
+    wanted = _HEADS_FIRST if head_stride > row_stride else _ROWS_FIRST
     problem = views | {name: views[name].transpose(1, 2) for name in ("q", "k", "v")}
     if calls is None:
         return attend(problem, options, wanted).out.transpose(1, 2)

@@ -44,13 +44,23 @@ def check_call(tensors: Tensors, grouped: bool) -> None:
                 f"{NAMES[field]} has a head dim of {operator.index(dim)}, but it must be from 1 "
                 f"to {_abi.MAX_HEAD_DIM}."
             )
-    full = (*outer_shape(tensors, grouped), query.shape[-2], key.shape[-2])
-    for field in ("mask", "bias"):
-        if field in tensors and not broadcasts(tensors[field].shape, full):
+    plane = tensors["mask"] if "mask" in tensors else tensors.get("bias")
+    outer = query.shape[:2] if is_canonical(tensors, grouped) else outer_shape(tensors, grouped)
+    if plane is not None:
+        full = (*outer, query.shape[-2], key.shape[-2])
+        if not broadcasts(plane.shape, full):
             raise ValueError(
-                f"attn_mask has shape {tuple(tensors[field].shape)}, but it must broadcast to "
-                f"(..., heads, queries, keys), which is {full}."
+                f"attn_mask has shape {tuple(plane.shape)}, but it must broadcast to (..., heads, "
+                f"queries, keys), which is {full}."
             )
+
+
+def is_canonical(tensors: Tensors, grouped: bool) -> bool:
+    """Whether the rows are (batch, heads, length, dim), with nothing to broadcast."""
+    q, k, v = tensors["q"].shape, tensors["k"].shape, tensors["v"].shape
+    if not len(q) == len(k) == len(v) == 4 or q[0] != k[0] or k[0] != v[0] or k[1] != v[1]:
+        return False
+    return q[1] == k[1] or (grouped and k[1] != 0 and q[1] % k[1] == 0)
 
 
 def outer_shape(tensors: Tensors, grouped: bool) -> tuple[int, ...]:

@@ -25,8 +25,11 @@ def attend_on(device, *, declare=True):
         def get_device(self):
             return device
 
-        def new_empty_strided(self, shape, strides, dtype):
-            return self.new_empty(shape, dtype).as_strided(shape, strides)
+        @classmethod
+        def __torch_function__(cls, function, types, arguments=(), keywords=None):
+            if function is torch.empty_like:
+                return arguments[0].new_empty(arguments[0].shape)
+            return super().__torch_function__(function, types, arguments, keywords)
 
         def new_empty(self, shape, dtype=torch.float16):
             out = torch.empty(shape, dtype=dtype)

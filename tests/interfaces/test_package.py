@@ -29,8 +29,9 @@ def last_error(install, script, **arguments):
     return result.stderr.splitlines()[-1]
 
 
-def test_the_documented_examples_run_in_order():
-    blocks, names = examples("python.md", "python"), {}
+@pytest.mark.parametrize("page", ["python.md", "pytorch.md"])
+def test_the_documented_examples_run_in_order(page):
+    blocks, names = examples(page, "python"), {}
     assert len(blocks) > 1
     for block in blocks:
         exec(block, names)
@@ -150,6 +151,20 @@ def test_the_diagnosis_names_a_pytorch_without_rocm(full):
         print(rocm_fa.diagnose()["problems"][0])
     """
     assert "is built for CPUs only. Install a ROCm build" in run_script(full, script)
+
+
+def test_the_switch_warns_once_of_a_gpu_that_it_cannot_serve(full):
+    script = textwrap.dedent("""
+        import warnings, rocm_fa, torch
+        warnings.simplefilter("always")
+        rocm_fa.route_sdpa()
+        x = torch.full((1, 1, 2, 64), 3, dtype=torch.float16)
+        for _ in range(2):
+            print(torch.nn.functional.scaled_dot_product_attention(x, x, x).unique().tolist())
+    """)
+    result = full.run("-c", script, devices=["gfx908"])
+    assert result.stdout == "[3.0]\n" * 2
+    assert result.stderr.count("leaves all attention on GPU 0 to PyTorch. This wheel has") == 1
 
 
 def test_a_doubtful_override_warns_once(installed):

@@ -2,6 +2,10 @@
 
 import contextlib
 import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
 
 import torch
 
@@ -49,6 +53,12 @@ def outcome(function, *arguments):
     ends = [result for result in results if result.requires_grad]
     seeds = [randn(*end.shape, seed=99, dtype=end.dtype) for end in ends]
     return [*results, *torch.autograd.grad(ends, leaves, seeds)]
+
+
+def run_alone(script):
+    """Run a script that must succeed, in a process that has imported nothing yet."""
+    root = Path(__file__).parents[3]
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], cwd=root, check=True)
 
 
 def assert_same(found, expected):

@@ -1,10 +1,11 @@
 """A compiled call is one graph for every length, and gives the bits of an eager one."""
 
-import subprocess
 import sys
+import warnings
 
 import pytest
 import torch
+from torch._dynamo import compiled_autograd
 
 import rocm_fa
 from tests.interfaces.pytorch.support import (
@@ -17,6 +18,7 @@ from tests.interfaces.pytorch.support import (
     offsets,
     outcome,
     randn,
+    run_alone,
 )
 from tests.interfaces.support import learning
 
@@ -180,6 +182,29 @@ def test_forward_runs_where_backward_cannot_and_backward_says_why(function, dim,
         out.sum().backward()
 
 
+def test_compiled_autograd_takes_over_from_an_eager_call():
+    def gradient():
+        (qkv,) = learning(randn(1, 5, 3, 1, 64))
+        loss = rocm_fa.flash_attn_qkvpacked_func(qkv).sum()
+        return loss.backward, qkv
+
+    (backward, expected), (compiled_backward, found) = gradient(), gradient()
+    backward()
+    with compiled_autograd._enable(torch.compile(backend="eager", fullgraph=True)):
+        compiled_backward()
+    assert_same(found.grad, expected.grad)
+
+
+def test_a_graph_break_within_the_call_does_no_harm():
+    def model(q, scale):
+        return rocm_fa.scaled_dot_product_attention(q, q, q, scale=scale)
+
+    arguments = randn(1, 1, 5, 64), torch.tensor(0.3)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Dynamo")  # as when it strays into the launching code
+        assert_same(torch.compile(model, backend="eager")(*arguments), model(*arguments))
+
+
 def test_a_wrong_argument_gets_the_eager_error():
     q, k, v = inputs()
     graph = torch.compile(lambda *rows: rocm_fa.flash_attn_func(*rows), backend="eager")
@@ -189,13 +214,13 @@ def test_a_wrong_argument_gets_the_eager_error():
 
 
 def test_the_first_use_of_the_package_may_be_inside_a_graph():
-    script = f"""if True:
+    script = f"""
         import torch, rocm_fa
         x = torch.full((1, 2, 1, 64), 3.0, dtype=torch.float16, device="{DEVICE}")
         call = lambda x: rocm_fa.flash_attn_func(x, x, x)
         assert torch.compile(call, backend="eager", fullgraph=True)(x).equal(x)
     """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    run_alone(script)
 
 
 def test_repeated_runs_draw_new_dropout():

@@ -1,8 +1,6 @@
 """The switch that sends PyTorch's own scaled_dot_product_attention through rocm-fa."""
 
 import functools
-import subprocess
-import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,6 +21,7 @@ from tests.interfaces.pytorch.support import (
     launching,
     outcome,
     randn,
+    run_alone,
 )
 from tests.interfaces.support import learning
 from tests.reference import ERROR_FACTOR, assert_within
@@ -146,6 +145,7 @@ def test_transforms_and_torchscript_keep_working(x):
             for function in (torch.vmap(attend), torch.jit.script(scriptable)):
                 torch.testing.assert_close(function(x), PYTORCHS(x, x, x), atol=4e-3, rtol=0)
             assert "rocm_fa::" not in str(torch.jit.trace(scriptable, x, check_trace=False).graph)
+        assert len(torch.fx.symbolic_trace(scriptable).graph.nodes) == 3
         torch.jit.script(torch.nn.MultiheadAttention(16, 2))
 
 
@@ -219,7 +219,7 @@ def test_multi_head_attention_is_routed(how):
 
 
 def test_the_switch_may_come_before_the_compiler_is_imported():
-    script = f"""if True:
+    script = f"""
         import sys, torch, rocm_fa
         rocm_fa.route_sdpa()
         assert "torch._dynamo" not in sys.modules and not torch.cuda.is_initialized()
@@ -231,4 +231,4 @@ def test_the_switch_may_come_before_the_compiler_is_imported():
             with launching(enabled), torch.no_grad():
                 graph(x)
     """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    run_alone(script)
