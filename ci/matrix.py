@@ -31,7 +31,10 @@ from ci.settings import parse_jobs, read_wheels
 from ci.suites import COMMON_TARGET, KERNEL_TESTS, TESTS, Outcome, run_pytest, summarize
 from ci.wheels import BUILD_DIR, build_wheel
 
-_INTERFACE_TESTS = TESTS / "interfaces"
+_FLASH_ATTN_TESTS = [
+    TESTS / "flash_attn_wheel" / f"test_{name}.py" for name in ("extension", "operators", "rotary")
+]
+_INTERFACE_TESTS = [TESTS / "interfaces", *_FLASH_ATTN_TESTS]
 _WITHOUT_TORCH = TESTS / "packaging" / "without_torch.py"
 _EVIDENCE = TESTS / "emulator" / "evidence"
 # Rows that run tests of their own, on Linux: AMD's own HIP runtimes, and the independent programs
@@ -64,7 +67,7 @@ class Row:
             return _SUITES[self.suite]
         if self.python:
             return [_WITHOUT_TORCH]
-        return [KERNEL_TESTS, _INTERFACE_TESTS] if self.torch else [KERNEL_TESTS]
+        return [KERNEL_TESTS, *_INTERFACE_TESTS] if self.torch else [KERNEL_TESTS]
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from collections import Counter
 from pathlib import Path
 
@@ -13,6 +14,8 @@ import pytest
 from ci import ROOT, matrix, run_tests
 from ci.console import UsageError
 from ci.emulate import device_names, split_arguments
+from ci.gpu import __main__ as gpu_test
+from ci.installs import flash_attn_wheel
 from ci.progress import Progress, fingerprint
 from ci.run_tests import plan, split_paths
 from ci.suites import TESTS, Outcome, run_pytest, summarize
@@ -128,6 +131,21 @@ def test_errors_and_crashes_count_as_failures(installed, tmp_path, body, summary
     (tmp_path / "test_sample.py").write_text(body)
     outcome = run_pytest(installed("gfx1100"), "gfx1100", [tmp_path / "test_sample.py"])
     assert summarize([outcome]) == summary, outcome.output
+
+
+def test_the_gpu_bundle_takes_both_wheels_of_a_wheelhouse(built, tmp_path):
+    def bundle(*wheels):
+        gpu_test.main(["--output", str(tmp_path / "tests.pyz"), "--wheel", *map(str, wheels)])
+        with zipfile.ZipFile(tmp_path / "tests.pyz") as archive:
+            return set(archive.namelist())
+
+    kernels = built("gfx1100", "linux")
+    names = bundle(flash_attn_wheel(), kernels)
+    assert {"flash_attn/bert_padding.py", "rocm_fa/lib/librocm_fa.so"} <= names
+    assert names == bundle(kernels)
+    for wrong in ([flash_attn_wheel()], [kernels, kernels]):
+        with pytest.raises(UsageError, match="Give one wheel of kernels"):
+            bundle(*wrong)
 
 
 def test_the_matrix_has_every_target_and_can_be_narrowed():
