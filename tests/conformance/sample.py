@@ -46,10 +46,8 @@ def _is_large(case: Case) -> bool:
 
 
 def _is_costly_to_repeat(case: Case) -> bool:
-    queries, keys = _lengths(case)
-    if "dropout_p" in case:  # The test for races, which with dropout leaves out the backward pass.
-        return keys > 1 or case["d"] > 32 or not case["dropout_p"]
-    return queries > 1 or case["d"] > 32
+    """With dropout, the test for races repeats only the forward pass."""
+    return _lengths(case)[0] > 1 or case["d"] > 32 or case.get("dropout_p") == 0
 
 
 Reasons = dict[str, Callable[[Case], object]]
