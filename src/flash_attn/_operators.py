@@ -12,7 +12,7 @@ from torch.library import custom_op
 from flash_attn import _gpu
 from flash_attn._gpu import Four
 from rocm_fa import attention_backward
-from rocm_fa._autograd import why_no_gradients
+from rocm_fa._gradients import why_no_gradients
 
 _DRAWS_SEEDS = (torch.Tag.nondeterministic_seeded,)
 _GRADIENTS = ("dq", "dk", "dv")
