@@ -82,8 +82,8 @@ class TuningFile(NamedTuple):
                 content = file.read(_MAX_BYTES + 1)
             if len(content) > _MAX_BYTES:
                 raise ValueError(f"it has more than {_MAX_BYTES} bytes")
-            return self._parse(json.loads(content))  # in UTF-8, 16 or 32, with or without a BOM
-        except (OSError, ValueError, RecursionError) as error:
+            return self._parse(_decode(content))
+        except (OSError, ValueError) as error:
             raise UnusableFileError(f"The tuning file {self.path} is unusable: {error}.") from None
 
     def write(self, choices: Mapping[Key, Choice]) -> None:
@@ -140,6 +140,13 @@ class TuningFile(NamedTuple):
                 raise ValueError(f"{place} is for the same problems as an earlier one")
             choices[key] = Choice(kernel, row.get("microseconds"))
         return choices
+
+
+def _decode(content: bytes) -> object:
+    try:
+        return json.loads(content)  # in UTF-8, 16 or 32, with or without a BOM
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"it is not plain JSON ({error})") from None
 
 
 def _field(record: object, name: str, kind: type, place: str) -> Any:

@@ -3,6 +3,7 @@
 import pytest
 
 import rocm_fa
+from tests.emulator import LISTINGS_VARIABLE
 
 PART = ("selftest", "--quick", "--dtype", "FP16", "--head-dim", "64")
 
@@ -46,6 +47,30 @@ def test_a_kernel_that_was_never_launched_fails(machine):
     result = machine.command(*PART)
     assert result.returncode == 1 and "0 failed" in result.stdout
     assert "decode_f16_d64" in result.stdout.split("Never launched: ")[1]
+
+
+def test_results_that_vary_fail_though_each_is_near_enough(machine):
+    machine.in_children("""
+        import itertools
+        from rocm_fa._cli.gpu import cases, check_kernels
+        cases.FULL, cases.CASES = cases.Size(2, 4, 2, 20, 37), cases.CASES[-2:]
+        runs, real = itertools.count(), check_kernels._Trial._run_once
+        def run_once(*arguments):
+            results = real(*arguments)
+            results["lse"] *= 1 + 2**-22 * (next(runs) == 2)
+            return results
+        check_kernels._Trial._run_once = run_once
+    """)
+    _, report = machine.report("selftest", *PART[2:])
+    assert [check["faults"] for check in report["checks"]] == [["lse differs between runs"], []]
+
+
+def test_a_runtime_that_takes_no_kernel_gives_a_short_report(machine):
+    (machine.folder / "empty").mkdir()
+    machine.variables[LISTINGS_VARIABLE] = str(machine.folder / "empty")
+    result = machine.command(*PART[:-2])
+    assert result.returncode == 1 and " 0 passed" in result.stdout
+    assert result.stdout.count("did not take the code object") == 8 and "Also fa" in result.stdout
 
 
 def test_a_crash_still_gives_a_report_without_the_users_name(machine):

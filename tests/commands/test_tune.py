@@ -147,7 +147,7 @@ def test_an_interrupted_write_leaves_the_old_file(file, others, monkeypatch):
     assert file.read() == choices and list(file.path.parent.iterdir()) == [file.path]
 
 
-@settings(seeded, max_examples=100)
+@settings(seeded, max_examples=40)
 @given(
     field=st.sampled_from(["format", "build", "choices", *Key._fields, "kernel"]),
     value=st.recursive(

@@ -9,6 +9,8 @@ from typing import Any
 from rocm_fa._cli import child, machine
 from rocm_fa._cli.console import Record, new_report, show
 
+_DETAILED_FAILURES = 8  # if one cause fails every check, the report is still short
+
 
 def main(options: Namespace) -> int:
     start = time.monotonic()
@@ -65,9 +67,11 @@ def _render(report: Record) -> Iterator[str]:
     yield from machine.describe(report["machine"], *rows)
     for problem in report["machine"]["problems"]:
         yield f"\nNote: {problem}"
-    for check in failed:
+    for check in failed[:_DETAILED_FAILURES]:
         yield f"\nFailed: {check['name']} (launched {', '.join(check['kernels']) or 'nothing'})"
         yield from (f"  {fault}" for fault in check["faults"])
+    if others := failed[_DETAILED_FAILURES:]:
+        yield f"\nAlso failed: {'; '.join(check['name'] for check in others)}"
     if report["stopped"]:
         yield "\nStopped: " + "\n  ".join(report["stopped"])
     elif report["not_launched"]:

@@ -60,6 +60,7 @@ class Race:
             with setting():
                 out = result().cpu()
         except Exception as error:  # others' kernels refuse in many ways
+            self._wait()  # raises if the fault has spoilt the GPU for the others too
             self.leave_out(name, first_line(error))
             return
         if not out.isfinite().all():
