@@ -1,5 +1,6 @@
 """The autograd node of an eager call."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
@@ -54,14 +55,7 @@ class _Attention(torch.autograd.Function):
         needs = zip(names, ctx.needs_input_grad[1:], strict=True)
         learning = [name for name, needed in needs if needed]
         saved = dict(zip((*names, "out", "lse", "lse_remainder"), ctx.saved_tensors, strict=True))
-
-        def backward(tensors: dict[str, Tensor], wanted: tuple[str, ...]) -> Any:
-            if _ops.is_observed(tensors["dout"]):  # as by compiled autograd
-                return _ops.backward(tensors, options, wanted)
-            if not torch.is_grad_enabled():
-                return _replay.backward(tensors, options, wanted)
-            return _last_node(lambda: tuple(backward(tensors, wanted)), *tensors.values())
-
+        backward = functools.partial(_backward, options)
         return None, *map(differentiate(saved, dout, dlse, learning, backward).get, names)
 
     @staticmethod
@@ -69,6 +63,14 @@ class _Attention(torch.autograd.Function):
         raise NotImplementedError(
             "rocm-fa has no forward-mode derivative. Use backward(), or another attention back end."
         )
+
+
+def _backward(options: Options, saved: dict[str, Tensor], names: tuple[str, ...]) -> Any:
+    if _ops.is_observed(saved["dout"]):  # as by compiled autograd
+        return _ops.backward(saved, options, names)
+    if torch.is_grad_enabled():
+        return _last_node(lambda: tuple(_replay.backward(saved, options, names)), *saved.values())
+    return _replay.backward(saved, options, names)
 
 
 class _Undifferentiable(torch.autograd.Function):

@@ -23,7 +23,8 @@ class Options(NamedTuple):
 
 
 def with_flags(options: Options, flags: int) -> Options:
-    return Options(flags, *options[1:])  # PyTorch 2.8 cannot compile _replace
+    _, *others = options  # PyTorch 2.8 can compile neither _replace nor a slice
+    return Options(flags, *others)
 
 
 def read_options(

@@ -21,6 +21,7 @@ def attend_on(device, *, declare=True):
 
     class GpuTensor(torch.Tensor):
         is_cuda = True
+        device = property(lambda self: torch.device("cuda", device))
 
         def get_device(self):
             return device
