@@ -90,7 +90,7 @@ def _cell(value: float | None, form: str) -> str:
 def main() -> int:
     arguments = _parser().parse_args()
     jobs = parse_jobs(arguments.jobs)
-    named = (name for wheel in read_wheels(arguments.targets or TARGETS) for name in wheel.named)
+    named = (name for wheel in read_wheels(arguments.targets or [*TARGETS]) for name in wheel.named)
     targets = list(dict.fromkeys(named))
     if not (triton_install.AVAILABLE or arguments.no_triton):
         raise UsageError(f"{triton_install.UNAVAILABLE}. Pass --no-triton.")

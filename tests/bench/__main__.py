@@ -27,8 +27,8 @@ def _measure_triton(target: Target, redo_search: bool) -> dict[str, Cost]:
         if redo_search:
             for problem in CONTESTED:
                 plain = winners.get(str(replace(problem, causal=False)))
-                hint = plain and plain["tile"]
-                winners[str(problem)] = search.search(harness, problem, target, hint)
+                tile = plain and plain["tile"]
+                winners[str(problem)] = search.search(harness, problem, target, tile)
             records.write(records.TILES, target.name, winners)
         if not winners:
             report(f"{target.name}: Triton has no tiles here. --search finds them.")

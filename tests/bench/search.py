@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from catalog.targets import Target
 from ci.console import StepError, report
@@ -12,21 +12,23 @@ from tests.bench.records import Winner
 from tests.bench.rival import Tile
 from tests.emulator.harness import Harness, HipError
 
-_Axes = Mapping[str, Sequence[int]]
+_Axes = dict[str, Sequence[int]]
 
-_SIZES = {"rows": (16, 32, 64), "keys": (16, 32, 64, 128, 256), "num_warps": (4, 8, 16)}
+_SIZES: _Axes = {"rows": (16, 32, 64), "keys": (16, 32, 64, 128), "num_warps": (4, 8, 16)}
 _WMMA_AXES = _SIZES | {"num_stages": (1, 2, 3)}
 _MFMA_AXES = _WMMA_AXES | {"kpack": (1, 2), "matrix_instr_nonkdim": (16, 32)}
-_WMMA_START = {"rows": 16, "keys": 32, "num_warps": 8, "num_stages": 1}
-_MFMA_START = _WMMA_START | {"rows": 32, "num_warps": 4, "kpack": 2, "matrix_instr_nonkdim": 32}
+# Where the search may begin, with a value for each axis.
+_WMMA_STARTS = ((16, 32, 8, 1), (16, 64, 16, 1), (32, 32, 8, 1))
+_MFMA_STARTS = ((32, 64, 4, 1, 2, 32), (32, 128, 8, 1, 2, 32), (64, 64, 4, 1, 2, 32))
+# A lane's registers for one tile of scores. Larger tiles mostly spill, and are slow to compile.
+_MOST_SCORES = 64
 # How the emulator refuses a kernel that spills or is too large. Any other refusal is its own fault.
 _UNFIT = ("private_segment_fixed_size", "bytes of LDS")
 
 
-def search(harness: Harness, problem: Problem, target: Target, hint: Tile | None) -> Winner:
-    """Descend, from a modest tile or the hint, to one that no neighbour beats."""
-    is_mfma = target.products == "MFMA"
-    axes, start = (_MFMA_AXES, _MFMA_START) if is_mfma else (_WMMA_AXES, _WMMA_START)
+def search(harness: Harness, problem: Problem, target: Target, plain: Tile | None) -> Winner:
+    """Descend to a tile that no neighbour beats. `plain` is the winner without a causal mask."""
+    axes, starts = _space(target, plain)
     tried: dict[str, float] = {}
 
     def cycles(tile: Tile) -> float:
@@ -42,12 +44,30 @@ def search(harness: Harness, problem: Problem, target: Target, hint: Tile | None
             report(f"{target.name}, {problem}, {name}: {tried[name]} cycles")
         return tried[name]
 
-    best = hint if hint and cycles(hint) < math.inf else start
+    best = min(starts, key=cycles)
     while True:
         better = (tile for tile in _neighbours(best, axes, target) if cycles(tile) < cycles(best))
         if (found := next(better, None)) is None:
-            return {"tile": dict(best), "issue_cycles": int(cycles(best)), "tried": len(tried)}
+            break
         best = found
+    if cycles(best) == math.inf:
+        raise StepError(f"No tile near {best} fits {target.name}. Start from a smaller one.")
+    return {"tile": dict(best), "issue_cycles": int(cycles(best)), "tried": len(tried)}
+
+
+def _space(target: Target, plain: Tile | None) -> tuple[_Axes, list[Tile]]:
+    is_mfma = target.products == "MFMA"
+    axes, starts = (_MFMA_AXES, _MFMA_STARTS) if is_mfma else (_WMMA_AXES, _WMMA_STARTS)
+    if plain is None:
+        return axes, [dict(zip(axes, start, strict=True)) for start in starts]
+    # A causal kernel can take a minute to compile. Its loop is the plain one's, and fewer queries
+    # waste less on the diagonal, so only that is explored, with any keys.
+    narrow: _Axes = {axis: [plain[axis]] for axis in axes}
+    for axis in ("rows", "num_warps"):
+        narrow[axis] = [value for value in axes[axis] if value <= plain[axis]]
+    narrow["keys"] = axes["keys"]
+    tiles = ({**plain, "num_warps": waves} for waves in narrow["num_warps"])
+    return narrow, [tile for tile in tiles if _is_possible(tile, target.wave_size)]
 
 
 def _neighbours(tile: Tile, axes: _Axes, target: Target) -> Iterator[Tile]:
@@ -58,6 +78,10 @@ def _neighbours(tile: Tile, axes: _Axes, target: Target) -> Iterator[Tile]:
         places = {axis: axes[axis].index(tile[axis]) + move.get(axis, 0) for axis in axes}
         if all(0 <= place < len(axes[axis]) for axis, place in places.items()):
             other = {axis: axes[axis][place] for axis, place in places.items()}
-            waves = other["num_warps"]
-            if waves * target.wave_size <= 1024 and other["keys"] <= waves * other["rows"]:
+            if _is_possible(other, target.wave_size):
                 yield other
+
+
+def _is_possible(tile: Tile, lanes: int) -> bool:
+    rows, keys, waves = (tile[axis] for axis in _SIZES)
+    return waves * lanes <= 1024 and keys <= waves * rows and rows * keys <= _MOST_SCORES * lanes
