@@ -66,6 +66,14 @@ def test_extra_memory_is_linear_in_the_length(emulator, features):
     assert long < 100e6
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float16], ids=str)
+def test_a_masked_call_through_the_switch_takes_only_linear_memory(emulator, dtype):
+    q, mask = torch.empty(1, 16, 16384, 64, dtype=torch.float16), by_distance(16384, dtype)
+    with emulator.without_execution(), rocm_fa.sdpa_routing(), Allocations() as allocations:
+        out = torch.nn.functional.scaled_dot_product_attention(q, q, q, mask)
+    assert out.nbytes < allocations.total < 1.1 * out.nbytes
+
+
 @pytest.mark.parametrize("splits", [1, 4])
 @pytest.mark.parametrize("paged", [False, True], ids=["dense", "paged"])
 def test_decoding_reads_the_cache_once_for_all_the_heads_that_share_it(emulator, paged, splits):
