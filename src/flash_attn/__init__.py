@@ -28,7 +28,15 @@ except ModuleNotFoundError as error:
         name="rocm_fa",
     ) from None
 
-from flash_attn import flash_attn_interface
+try:
+    from flash_attn import flash_attn_interface
+except ImportError as error:
+    if not (error.name or "").startswith("rocm_fa."):
+        raise
+    raise ImportError(
+        f"This flash_attn and the installed rocm-fa come from different releases ({error}). "
+        "Install both wheels from one release or one build."
+    ) from None
 
 __all__ = [
     "flash_attn_func",

@@ -50,6 +50,14 @@ def test_every_module_imports_beside_a_cut_down_torch_distributed(installed):
     assert seen["owners"] == ["flash_attn"]
 
 
+def test_a_rocm_fa_of_another_release_is_named_as_the_cause(monkeypatch):
+    for name in [name for name in sys.modules if name.partition(".")[0] == "flash_attn"]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.delattr("rocm_fa._dispatch.attend")
+    with pytest.raises(ImportError, match="come from different releases"):
+        importlib.import_module("flash_attn")
+
+
 def test_what_is_missing_is_named_and_an_uninstall_leaves_nothing(built, tmp_path):
     install = installs.install(built("gfx1100"), tmp_path / "env")
 
