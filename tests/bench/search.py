@@ -45,13 +45,16 @@ def search(harness: Harness, problem: Problem, target: Target, plain: Tile | Non
         return tried[name]
 
     best = min(starts, key=cycles)
+    if cycles(best) == math.inf:
+        tiles = (dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values()))
+        best = min((tile for tile in tiles if _is_possible(tile, target.wave_size)), key=cycles)
     while True:
         better = (tile for tile in _neighbours(best, axes, target) if cycles(tile) < cycles(best))
         if (found := next(better, None)) is None:
             break
         best = found
     if cycles(best) == math.inf:
-        raise StepError(f"No tile near {best} fits {target.name}. Start from a smaller one.")
+        raise StepError(f"Every tile of Triton's for {problem} spills on {target.name}.")
     return {"tile": dict(best), "issue_cycles": int(cycles(best)), "tried": len(tried)}
 
 
