@@ -23,8 +23,9 @@ class Options(NamedTuple):
 
 
 def with_flags(options: Options, flags: int) -> Options:
-    _, *others = options  # PyTorch 2.8 can compile neither _replace nor a slice
-    return Options(flags, *others)
+    # PyTorch 2.8 can compile neither _replace nor a slice.
+    _, scale, left, right, softcap, mask_fill, dropout_p, splits = options
+    return Options(flags, scale, left, right, softcap, mask_fill, dropout_p, splits)
 
 
 def read_options(
