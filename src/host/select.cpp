@@ -6,9 +6,10 @@
 namespace rocm_fa {
 namespace {
 
-// The figures of the split heuristic. They are reasoned, and have not been tuned on a GPU.
+// The figures of the split heuristic. They have been tried only on the NVIDIA test target.
 constexpr int64_t kWorkgroupsPerUnit = 2;    // so that one's loads overlap the other's arithmetic
 constexpr int64_t kLeastKeysPerSplit = 256;  // fewer would not repay the merge
+constexpr int64_t kFullEnough = 85;          // per cent
 
 int64_t widest_dim(const Call& call) { return greater(call.head_dim(), call.value_dim()); }
 
@@ -50,6 +51,15 @@ int64_t visible_keys(const Call& call) {
   return lesser(keys, typical_queries(call) + (window.top_left ? window.right : window.left));
 }
 
+// The fewest splits whose workgroups leave the GPU's places nearly full, in each round.
+int64_t splits_that_fill(int64_t places, int64_t workgroups) {
+  if (workgroups >= places) return 1;
+  for (int64_t splits = places / workgroups;; ++splits) {
+    const int64_t all = splits * workgroups;
+    if (100 * all >= kFullEnough * divide_up(all, places) * places) return splits;
+  }
+}
+
 // Splits only until the GPU is full. That bounds the partial results by the size of the GPU,
 // however long the sequences are.
 int64_t choose_splits(const Call& call, const Gpu& gpu, const Kernel& decode) {
@@ -57,7 +67,7 @@ int64_t choose_splits(const Call& call, const Gpu& gpu, const Kernel& decode) {
       divide_up(typical_queries(call) * call.heads_per_kv_head(), decode.query_tile);
   const int64_t workgroups = capped_product(tiles, call.kv_heads() * call.batches());
   const int64_t keys = visible_keys(call);
-  const int64_t wanted = divide_up(kWorkgroupsPerUnit * gpu.compute_units, workgroups);
+  const int64_t wanted = splits_that_fill(kWorkgroupsPerUnit * gpu.compute_units, workgroups);
   const int64_t splits = lesser(lesser(wanted, kMaxSplits), keys / kLeastKeysPerSplit);
   if (splits <= 1) return 1;
 

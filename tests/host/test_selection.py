@@ -82,6 +82,8 @@ def test_few_queries_are_decoded(dry_library, emulator, features, sizes, kind):
         ("", {"kv_heads": 1}, 128),
         ("", {"batch": 8}, 12),
         ("packed", {"batch": 8}, 12),
+        ("", {"batch": 23}, 4),  # a fifth would start a round that is nearly empty
+        ("", {"batch": 60}, 3),
         ("", {"batch": 96}, 1),
         ("", {"keys": 511}, 1),
         ("", {"keys": 1024}, 4),
