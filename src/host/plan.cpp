@@ -1,5 +1,6 @@
 #include "host/plan.hpp"
 
+#include "host/arguments.hpp"
 #include "host/arithmetic.hpp"
 
 namespace rocm_fa {
@@ -8,6 +9,18 @@ Grid tiled_grid(const Call& call, bool is_packed, int64_t rows, int tile, int64_
   if (rows == 0 || call.batches() == 0) return {};
   return {tiles_for(rows, tile, is_packed, static_cast<int>(call.batches())), heads,
           is_packed ? 1 : call.batches()};
+}
+
+int interleave_heads(const Call& call, const Gpu& gpu, Grid& grid) {
+  // With even work and one cache, it would only put more heads in that cache at once.
+  const char* const target = gpu.kernels.begin()->target;
+  const bool has_dies = equal(target, "gfx942") || equal(target, "gfx950");
+  if (!has_dies && window_arguments(call).right == kMaxLength) return 0;
+  int bits = 0;
+  for (; bits < kMostHeadBits && grid.y % 2 == 0 && grid.x <= INT32_MAX / 2; ++bits) {
+    grid = {grid.x * 2, grid.y / 2, grid.z};
+  }
+  return bits;
 }
 
 Grid query_row_grid(const Call& call, int rows) {

@@ -16,6 +16,9 @@ struct Grid {
 // The grid of a kernel whose workgroups each take a tile of one sequence's rows.
 Grid tiled_grid(const Call& call, bool is_packed, int64_t rows, int tile, int64_t heads);
 
+// Where it pays, moves the head's low bits from y to x. Gives their number: see kMostHeadBits.
+int interleave_heads(const Call& call, const Gpu& gpu, Grid& grid);
+
 // The grid of a kernel whose workgroups each take `rows` rows of one head of q, in any sequences.
 Grid query_row_grid(const Call& call, int rows);
 

@@ -85,13 +85,15 @@ rocm_fa_status plan_backward(const Call& call, const Gpu& gpu, Plan& plan, Messa
   ROCM_FA_TRY(plan_summaries(call, gpu, kernels.queries->general, shared, plan, message));
 
   if (!is_empty(call.dq)) {
-    const Grid grid = tiled_grid(call, call.packs_queries(), call.query_rows(),
-                                 kernels.queries->query_tile, call.heads());
+    Grid grid = tiled_grid(call, call.packs_queries(), call.query_rows(),
+                           kernels.queries->query_tile, call.heads());
+    shared.head_bits = interleave_heads(call, gpu, grid);
     plan.add(*kernels.queries, grid, shared);
   }
   if (!is_empty(call.dk)) {
-    const Grid grid = tiled_grid(call, call.packs_keys(), call.key_rows(), kernels.keys->key_tile,
-                                 call.kv_heads());
+    Grid grid = tiled_grid(call, call.packs_keys(), call.key_rows(), kernels.keys->key_tile,
+                           call.kv_heads());
+    shared.head_bits = interleave_heads(call, gpu, grid);
     plan.add(*kernels.keys, grid, shared);
   }
   if (!is_empty(call.dbias)) ROCM_FA_TRY(plan_bias(call, gpu, shared, plan, message));

@@ -61,8 +61,11 @@ rocm_fa_status plan_attention(const Call& call, const Gpu& gpu, const AttentionA
   arguments.out = tensor_argument(call.out);
   arguments.log_sum = log_sum_arguments(call);
   arguments.sinks = items_of<float>(call.sinks);
+  Grid grid = attention_grid(call, schedule);
+  if (schedule.kernel->pass == Pass::forward)
+    arguments.head_bits = interleave_heads(call, gpu, grid);
   if (schedule.splits == 1) {
-    plan.add(*schedule.kernel, attention_grid(call, schedule), arguments);
+    plan.add(*schedule.kernel, grid, arguments);
     return ROCM_FA_SUCCESS;
   }
 
@@ -79,7 +82,7 @@ rocm_fa_status plan_attention(const Call& call, const Gpu& gpu, const AttentionA
   combine.value_dim = attention.value_dim;
   combine.partial_out = arguments.out = partial(call.value_dim());
   combine.partial_log_sum = arguments.log_sum = {partial(1), partial(1)};
-  plan.add(*schedule.kernel, attention_grid(call, schedule), arguments);
+  plan.add(*schedule.kernel, grid, arguments);
   plan.add(*combiner, query_row_grid(call, kCombineRows), combine);
   return ROCM_FA_SUCCESS;
 }

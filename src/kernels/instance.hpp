@@ -8,6 +8,7 @@
 // initialise.
 #define ROCM_FA_INSTANCE(symbol, function, Arguments, element, ...)                         \
   static constexpr rocm_fa::Shape kShape{__VA_ARGS__};                                      \
-  FA_KERNEL(kShape.threads) symbol(FA_ARGUMENT const rocm_fa::Arguments arguments) {        \
+  FA_KERNEL(kShape.threads, kShape.occupancy)                                               \
+  symbol(FA_ARGUMENT const rocm_fa::Arguments arguments) {                                  \
     rocm_fa::function<rocm_fa::arch::element, kShape>(rocm_fa::arch::arguments(arguments)); \
   }

@@ -119,6 +119,16 @@ def test_every_kernel_covers_a_grid_past_the_limits(
     assert [covered(boxes) for boxes in boxes_by_kernel(launches).values()] == grids
 
 
+@pytest.mark.parametrize(("heads", "together"), [(3, 1), (10, 2), (12, 4), (32, 8)])
+def test_up_to_eight_causal_heads_start_together(dry_library, emulator, heads, together):
+    def grid(**options):
+        call = Call("", 5, heads, heads, queries=100, **options)
+        return tuple(call.launches(dry_library, emulator)[0].grid)
+
+    assert grid(flags=abi.CAUSAL) == (together, heads // together, 5)
+    assert grid() == (1, heads, 5)
+
+
 def test_a_grid_is_also_divided_along_x(dry_library, emulator):
     call = Call("dropout dropout_values", 1, 1, 1, queries=1 << 29, keys=1)
     boxes = boxes_by_kernel(call.launches(dry_library, emulator))

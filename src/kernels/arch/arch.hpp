@@ -13,17 +13,18 @@
 //   across_groups  Combines a value over the lanes of one line.
 //   keep_in_place  Brackets ordinary arithmetic on a Result that lives across a loop.
 //   kReadAhead     How many A operands must be on their way to hide shared memory's latency.
-//   pitch_for      The padded length of a line of A that keeps those reads off each other's banks.
+//   multiply       Issues one of the product's `instructions`, so that other work can go between.
 //
-// kTransposeAcross is how many threads lie side by side as they load a tile to be transposed. Fewer
-// would waste global bandwidth, and more would crowd onto the same banks as they store it.
+// Where FA_READS_TRANSPOSED is 1, the unit can also read an A operand from its transpose.
 #pragma once
 
 #if defined(__NVPTX__)
 #define FA_HAS_MATRIX_UNIT 1
+#define FA_READS_TRANSPOSED 1
 #include "arch/nvidia.hpp"
 #else
 
+#define FA_READS_TRANSPOSED 0
 #include "arch/elements.hpp"
 #include "arch/execution.hpp"
 #include "arch/lanes.hpp"

@@ -2,8 +2,12 @@
 #pragma once
 
 #include "arch/elements.hpp"
+#include "arch/execution.hpp"
 
 namespace rocm_fa::arch {
+
+// How many reads from shared memory wide slices keep in flight. GCN has half the registers.
+inline constexpr int kWideReadAhead = kWaveSize == 32 ? 4 : 2;
 
 // In general a word holds one element, widened to fp32. That is exact for both types.
 template <class Element>

@@ -13,9 +13,17 @@ FA_DEVICE Word high_halves(Word first, Word second) {
   return __builtin_amdgcn_perm(second, first, 0x07060302);
 }
 
+// One of two values, by one bit of a word.
+FA_DEVICE float by_bit(Word word, int bit, float set, float clear) {
+  Word mask = __builtin_amdgcn_sbfe(word, bit, 1);
+  asm("" : "+v"(mask));  // or the compiler compares and selects, which takes twice as long
+  return bits_as<float>((bits_as<Word>(set) & mask) | (bits_as<Word>(clear) & ~mask));
+}
+
 // Both types offer the same functions, and round to nearest even.
 //   pack         two floats as a pair
 //   pack_finite  the same, where a NaN need not survive
+//   for_packing  the same value, in the form that packs most cheaply
 //   widen        element 0 or 1 of a pair
 struct f16 {
   static constexpr bool kNarrowRange = true;
@@ -24,6 +32,16 @@ struct f16 {
     return bits_as<Word>(Vector<_Float16, 2>{_Float16(first), _Float16(second)});
   }
   static FA_DEVICE Word pack_finite(float first, float second) { return pack(first, second); }
+  static FA_DEVICE float for_packing(float value) {
+#if defined(__gfx950__)
+    return value;  // one instruction packs a pair
+#else
+    // A product can be rounded straight into either half, which saves joining them.
+    float one = 1;
+    asm("" : "+s"(one));
+    return fma(value, one, 0);
+#endif
+  }
   static FA_DEVICE float widen(Word pair, int index) {
     return bits_as<Vector<_Float16, 2>>(pair)[index];
   }
@@ -42,6 +60,7 @@ struct bf16 {
     return high_halves(rounded(first), rounded(second));
 #endif
   }
+  static FA_DEVICE float for_packing(float value) { return value; }
   static FA_DEVICE float widen(Word pair, int index) {
     return bits_as<float>(index == 0 ? pair << 16 : pair & 0xffff0000);
   }

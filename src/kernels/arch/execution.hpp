@@ -3,8 +3,10 @@
 
 #include "arch/language.hpp"
 
-#define FA_KERNEL(threads) \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void
+// The compiler leaves registers for at least `waves` waves on a SIMD.
+#define FA_KERNEL(threads, waves)                                                  \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), \
+                            amdgpu_waves_per_eu(waves))) void
 #define FA_ARGUMENT
 
 namespace rocm_fa::arch {
@@ -50,6 +52,13 @@ FA_DEVICE void barrier() {
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
 }
+
+// Before gfx90a, the compiler has a barrier wait for those loads all the same.
+#if defined(__gfx900__) || defined(__gfx90c__) || defined(__gfx906__) || defined(__gfx908__)
+inline constexpr bool kBarrierWaitsForLoads = true;
+#else
+inline constexpr bool kBarrierWaitsForLoads = false;
+#endif
 
 // The compiler moves no instruction across this point. It costs nothing at run time.
 FA_DEVICE void keep_order() { __builtin_amdgcn_sched_barrier(0); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #define FA_DEVICE __attribute__((device, always_inline)) inline
+#define FA_INLINE __attribute__((always_inline))  // for a large lambda
 #define FA_SHARED __attribute__((shared))
 #define FA_UNROLL _Pragma("unroll")
 #define FA_UNROLL_BY_4 _Pragma("unroll 4")
@@ -41,16 +42,21 @@ struct Maximum {
   FA_DEVICE float operator()(float a, float b) const { return max(a, b); }
 };
 
-// A member that only some instances have: `[[no_unique_address]] OnlyIf<kWanted, T> member`.
-template <bool Wanted, class T>
+template <bool First, class A, class B>
 struct Choice {
-  struct Type {};
+  using Type = A;
 };
+template <class A, class B>
+struct Choice<false, A, B> {
+  using Type = B;
+};
+template <bool First, class A, class B>
+using Either = typename Choice<First, A, B>::Type;
+
+// A member that only some instances have: `[[no_unique_address]] OnlyIf<kWanted, T> member`.
 template <class T>
-struct Choice<true, T> {
-  using Type = T;
-};
+struct Absent {};
 template <bool Wanted, class T>
-using OnlyIf = typename Choice<Wanted, T>::Type;
+using OnlyIf = Either<Wanted, T, Absent<T>>;
 
 }  // namespace rocm_fa

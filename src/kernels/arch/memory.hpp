@@ -1,4 +1,4 @@
-// Global loads that the hardware checks against a range.
+// The way from global to shared memory.
 #pragma once
 
 #include "arch/language.hpp"
@@ -29,5 +29,10 @@ class Window {
 
   __amdgpu_buffer_rsrc_t descriptor_;
 };
+
+// CDNA can load straight into shared memory, but only into consecutive addresses, which suits no
+// padded or transposed tile. So every chunk comes through a register, and `copy` has no body.
+inline constexpr bool kCopiesDirectly = false;
+__attribute__((device)) void copy(Chunk& shared, const void* global, bool wanted);  // never called
 
 }  // namespace rocm_fa::arch

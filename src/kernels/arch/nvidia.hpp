@@ -5,7 +5,7 @@
 
 #include "arch/language.hpp"
 
-#define FA_KERNEL(threads) extern "C" __attribute__((global, launch_bounds(threads))) void
+#define FA_KERNEL(threads, waves) extern "C" __attribute__((global, launch_bounds(threads))) void
 #define FA_ARGUMENT __attribute__((grid_constant))
 
 namespace rocm_fa::arch {
@@ -32,7 +32,11 @@ FA_DEVICE int workgroup_x() { return __nvvm_read_ptx_sreg_ctaid_x(); }
 FA_DEVICE int workgroup_y() { return __nvvm_read_ptx_sreg_ctaid_y(); }
 FA_DEVICE int workgroup_z() { return __nvvm_read_ptx_sreg_ctaid_z(); }
 
-FA_DEVICE void barrier() { __syncthreads(); }
+inline constexpr bool kBarrierWaitsForLoads = true;
+FA_DEVICE void barrier() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+  __syncthreads();
+}
 
 // These bind the compiler. NVIDIA's assembler then schedules afresh.
 FA_DEVICE void keep_order() { asm volatile("" ::: "memory"); }
@@ -61,6 +65,9 @@ FA_DEVICE float from_quad(float value, int flip) {
 
 FA_DEVICE Word low_halves(Word first, Word second) { return __nvvm_prmt(first, second, 0x5410); }
 FA_DEVICE Word high_halves(Word first, Word second) { return __nvvm_prmt(first, second, 0x7632); }
+FA_DEVICE float by_bit(Word word, int bit, float set, float clear) {
+  return word >> bit & 1 ? set : clear;
+}
 
 struct f16 {
   static constexpr bool kNarrowRange = true;
@@ -69,6 +76,7 @@ struct f16 {
     return bits_as<Word>(__nvvm_ff2f16x2_rn(second, first));
   }
   static FA_DEVICE Word pack_finite(float first, float second) { return pack(first, second); }
+  static FA_DEVICE float for_packing(float value) { return value; }
   static FA_DEVICE float widen(Word pair, int index) {
     return bits_as<Vector<_Float16, 2>>(pair)[index];
   }
@@ -81,6 +89,7 @@ struct bf16 {
     return bits_as<Word>(__nvvm_ff2bf16x2_rn(second, first));
   }
   static FA_DEVICE Word pack_finite(float first, float second) { return pack(first, second); }
+  static FA_DEVICE float for_packing(float value) { return value; }
   static FA_DEVICE float widen(Word pair, int index) {
     return bits_as<float>(index == 0 ? pair << 16 : pair & 0xffff0000);
   }
@@ -109,27 +118,38 @@ class Window {
   int bytes_;
 };
 
+inline constexpr bool kCopiesDirectly = true;
+
+FA_DEVICE unsigned address_of(const Chunk& shared) {
+  return (unsigned long long)(const __attribute__((address_space(3))) Chunk*)&shared;
+}
+
+// Starts a copy, which is complete after the next barrier. An unwanted one gives zeros.
+FA_DEVICE void copy(Chunk& shared, const void* global, bool wanted) {
+  asm volatile(
+      "{ .reg .pred ignored; setp.eq.u32 ignored, %2, 0;"
+      "  cp.async.cg.shared.global.L2::128B [%0], [%1], 16, ignored; }" ::"r"(address_of(shared)),
+      "l"(global), "r"(Word{wanted})
+      : "memory");
+}
+
 // The matrix unit, as 8 x 16 x 32 products. Our left operand is the instruction's B, and our two
 // right operands are the upper and lower halves of its A.
 struct MatrixUnit {
   static constexpr int kLines = 8;
   static constexpr int kOperandChunks = 1;
   static constexpr int kRightOperands = 2;
-  static constexpr int kTransposeAcross = 2;
   static constexpr int kReadAhead = 2;
   using Result = Vector<float, 4>;
   struct Operand {
     Chunk chunks[kOperandChunks];
   };
 
-  // Two lines are read together, four chunks of each, and the banks hold eight chunks.
-  static FA_DEVICE constexpr int pitch_for(int chunks) { return chunks | 4; }
-
   static FA_DEVICE unsigned line() { return lane() / kQuad; }
   static FA_DEVICE unsigned group() { return lane() % kQuad; }
 
   // One product gives a group two rows, so a run of eight takes four products.
-  static FA_DEVICE unsigned line_for(unsigned row) {
+  static FA_DEVICE constexpr unsigned line_for(unsigned row) {
     return row % 8 / 2 * kLines + row / 8 * 2 + row % 2;
   }
 
@@ -141,11 +161,42 @@ struct MatrixUnit {
     return combine(value, from_quad(value, 2));
   }
 
+  static FA_DEVICE Result zero() { return 0; }
   static FA_DEVICE void keep_in_place(Result&) {}
 
+  // Lane n names a chunk of the row that `line_for` put at n. Those columns become the lines.
+  static FA_DEVICE Operand read_transposed(const Chunk& shared) {
+    Word x, y, z, w;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
+                 : "r"(address_of(shared))
+                 : "memory");
+    return {{{x, y, z, w}}};
+  }
+
+  // Without `line_for`, a group has two rows of each of four results. This gives it all of one.
+  static FA_DEVICE void gather_block(float (&rows)[kChunkElements]) {
+    FA_UNROLL
+    for (int flip = 1; flip < kQuad; flip *= 2) {
+      const bool upper = group() & flip;
+      FA_UNROLL
+      for (int i = 0; i < kChunkElements; ++i) {
+        if (i & 2 * flip) continue;
+        const float low = rows[i], high = rows[i + 2 * flip];
+        const float other = from_quad(upper ? low : high, flip);
+        rows[i] = upper ? other : low;
+        rows[i + 2 * flip] = upper ? high : other;
+      }
+    }
+  }
+
+  static FA_DEVICE constexpr int instructions(auto) { return 2; }
+
   template <class Element>
-  static FA_DEVICE Result multiply(Element, const Operand& a, const Operand* b, Result sum) {
+  static FA_DEVICE Result multiply(Element, int part, const Operand& a, const Operand* b,
+                                   Result sum) {
     const Chunk left = a.chunks[0], upper = b[0].chunks[0], lower = b[1].chunks[0];
+    const int i = 2 * part;
     float x = sum[0], y = sum[1], z = sum[2], w = sum[3];
 #define FA_MMA(types)                                                                              \
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." types                                      \
@@ -153,13 +204,10 @@ struct MatrixUnit {
                : "+f"(x), "+f"(y), "+f"(z), "+f"(w)                                                \
                : "r"(upper[i]), "r"(lower[i]), "r"(upper[i + 1]), "r"(lower[i + 1]), "r"(left[i]), \
                  "r"(left[i + 1]))
-    FA_UNROLL
-    for (int i = 0; i < kChunkWords; i += 2) {
-      if constexpr (__is_same(Element, f16)) {
-        FA_MMA("f16.f16");
-      } else {
-        FA_MMA("bf16.bf16");
-      }
+    if constexpr (__is_same(Element, f16)) {
+      FA_MMA("f16.f16");
+    } else {
+      FA_MMA("bf16.bf16");
     }
 #undef FA_MMA
     return {x, y, z, w};

@@ -11,13 +11,10 @@ struct TwoHalves {
   static constexpr int kLines = kWaveSize / 2;
   static constexpr int kOperandChunks = OperandChunks;
   static constexpr int kRightOperands = 1;
-  static constexpr int kTransposeAcross = 4;
   using Result = Vector<float, kLines / 2>;
   struct Operand {
     Chunk chunks[kOperandChunks];
   };
-
-  static FA_DEVICE constexpr int pitch_for(int chunks) { return chunks + 1; }
 
   static FA_DEVICE unsigned line() { return lane() % kLines; }
   static FA_DEVICE unsigned group() { return lane() / kLines; }
@@ -27,6 +24,7 @@ struct TwoHalves {
     return combine(value, from_other_half(value));
   }
 
+  static FA_DEVICE Result zero() { return 0; }
   static FA_DEVICE void keep_in_place(Result&) {}
 };
 

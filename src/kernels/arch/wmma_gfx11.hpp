@@ -10,7 +10,7 @@ struct MatrixUnit : TwoHalves<2> {
   static constexpr int kReadAhead = 2;
 
   // The lower half of the wave gets the even result rows, and the upper half the odd ones.
-  static FA_DEVICE unsigned line_for(unsigned row) { return row % 8 * 2 + row / 8; }
+  static FA_DEVICE constexpr unsigned line_for(unsigned row) { return row % 8 * 2 + row / 8; }
 
   static FA_DEVICE Operand as_operand(Chunk rows) {
     const bool upper = group() == 1;
@@ -25,12 +25,14 @@ struct MatrixUnit : TwoHalves<2> {
     return whole;
   }
 
-  static FA_DEVICE Result multiply(f16, const Operand& a, const Operand* b, Result sum) {
+  static FA_DEVICE constexpr int instructions(auto) { return 1; }
+
+  static FA_DEVICE Result multiply(f16, int, const Operand& a, const Operand* b, Result sum) {
     using Line = Vector<_Float16, 16>;
     return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(bits_as<Line>(a), bits_as<Line>(*b), sum);
   }
 
-  static FA_DEVICE Result multiply(bf16, const Operand& a, const Operand* b, Result sum) {
+  static FA_DEVICE Result multiply(bf16, int, const Operand& a, const Operand* b, Result sum) {
     using Line = Vector<short, 16>;
     return __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(bits_as<Line>(a), bits_as<Line>(*b), sum);
   }

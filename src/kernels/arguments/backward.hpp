@@ -50,6 +50,8 @@ struct BackwardArguments {
   TensorArgument summaries;
   TensorArgument dq, dk, dv;
   const float* sinks;  // optional
+  int head_bits;
+  int unused;
 };
 
 // `bwd_bias_*` is general, and takes any head dim. It writes all of `dbias`, whose type is a

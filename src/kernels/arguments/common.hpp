@@ -19,6 +19,12 @@ struct GridOrigin {
   int x, y, z;
 };
 
+// Workgroups start in the order of their x. In the grids of prefill, dQ and dK, the low `head_bits`
+// of the head may therefore be moved from y to the bottom of x. Those heads then start together,
+// which puts all their longest causal walks first. And a GPU that deals workgroups to eight dies in
+// turn, as the MI300 does, keeps each head's K and V in one die's cache.
+inline constexpr int kMostHeadBits = 3;
+
 // A (batch, head, row, column) tensor with contiguous columns. Strides are in bytes and not
 // negative. Rows of 16-bit elements start at a multiple of 16 bytes, and are a multiple of 16 long.
 // A packed tensor has a batch stride of zero. In a paged one, pages take the place of batches.

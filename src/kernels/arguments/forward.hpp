@@ -19,6 +19,8 @@ struct ForwardArguments {
   TensorArgument out;
   LogSumArguments log_sum;  // optional
   const float* sinks;       // optional; for each head, the logit of a key whose value is zero
+  int head_bits;            // zero in decode
+  int unused;
 };
 
 // `combine_*` merges partial results. The grid is (ceil(query_rows / kCombineRows), heads,

@@ -57,32 +57,53 @@ struct Band {
     FA_UNROLL
     for (int row = 0; row < Products::kRows; ++row) {
       const Range seen = seen_by(position(arch::opaque(Products::row_of(row))));
-      const unsigned width = max(seen.end - seen.begin, 0);
-      const int first = first_column + Products::first_column() - seen.begin;
+      const int first = first_column + Products::first_column();
       FA_UNROLL
       for (int i = 0; i < Products::kScores; ++i) {
-        // As an unsigned number, a column before the range is far beyond it.
-        const bool visible = unsigned(first + Products::column_step(i)) < width;
-        scores[row][i] = visible ? scores[row][i] : -kInfinity;
+        const int step = Products::column_step(i), base = first + step / kBits * kBits;
+        const Word bits = bits_below(seen.end - base) & ~bits_below(seen.begin - base);
+        scores[row][i] = arch::by_bit(bits, step % kBits, scores[row][i], -kInfinity);
       }
     }
   }
+
+ private:
+  static constexpr int kBits = 32;
+
+  static FA_DEVICE Word bits_below(int count) { return (1ULL << clamp(count, 0, kBits)) - 1; }
 };
 
 // The tiles that a workgroup's rows see, and what one of its waves must do with each.
 template <class Plan>
 class Walk {
   Range wave_columns_;
-  Range unmasked_columns_;
+  int first_unmasked_;
+  unsigned unmasked_starts_;  // how many columns from there can start a tile that needs no mask
 
  public:
   Range columns;  // starts at a multiple of the tile
 
   FA_DEVICE Walk(const Band& band, Range group_rows, Range wave_rows)
-      : wave_columns_(band.seen_by_any(wave_rows)),
-        unmasked_columns_(band.seen_by_all(wave_rows)),
-        columns(band.seen_by_any(group_rows)) {
+      : wave_columns_(band.seen_by_any(wave_rows)), columns(band.seen_by_any(group_rows)) {
+    const Range unmasked = band.seen_by_all(wave_rows);
+    first_unmasked_ = unmasked.begin;
+    unmasked_starts_ = max(max(unmasked.end, 0) - unmasked.begin - Plan::kTileRows + 1, 0);
     columns.begin = unsigned(columns.begin) / Plan::kTileRows * Plan::kTileRows;
+  }
+
+  // The part of the walk that this wave sees.
+  FA_DEVICE Range wave_tiles() const {
+    if (wave_columns_.empty()) return {0, 0};
+    return {int(unsigned(wave_columns_.begin) / Plan::kTileRows * Plan::kTileRows),
+            wave_columns_.end};
+  }
+
+  // The part of that which needs no mask.
+  FA_DEVICE Range unmasked_tiles() const {
+    constexpr int kWhole = -Plan::kTileRows;  // as a mask
+    if (unmasked_starts_ == 0) return {0, 0};
+    return {(first_unmasked_ + ~kWhole) & kWhole,
+            int(first_unmasked_ + unmasked_starts_ + ~kWhole) & kWhole};
   }
 
   // Teams meet at barriers inside a tile, so with them no wave may skip one.
@@ -90,7 +111,7 @@ class Walk {
     return Plan::kSlices == 1 && !wave_columns_.overlaps({first, first + Plan::kTileRows});
   }
   FA_DEVICE bool masks(int first) const {
-    return !unmasked_columns_.contains({first, first + Plan::kTileRows});
+    return unsigned(first - first_unmasked_) >= unmasked_starts_;
   }
 };
 

@@ -12,10 +12,13 @@ namespace rocm_fa::attention {
 struct Workgroup {
   int x, y, z;
 
-  explicit FA_DEVICE Workgroup(const GridOrigin& origin)
+  explicit FA_DEVICE Workgroup(const GridOrigin& origin, int head_bits = 0)
       : x(origin.x + arch::workgroup_x()),
         y(origin.y + arch::workgroup_y()),
-        z(origin.z + arch::workgroup_z()) {}
+        z(origin.z + arch::workgroup_z()) {
+    y = y << head_bits | (x & ((1 << head_bits) - 1));
+    x >>= head_bits;
+  }
 };
 
 // The rows of the sequences from `first` up to `end`, in a tensor that `offsets` may pack.
@@ -113,11 +116,11 @@ struct PagedRow {
 };
 
 // Starts to load a tile of K or V, paged or not.
-template <bool MayBePaged, class Staging>
+template <class Staging>
 FA_DEVICE void load_keys(Staging& staging, const TensorArgument& tensor, int dim,
                          const SequenceArguments& all, const Sequence& sequence, int head,
                          Range keys) {
-  if (!MayBePaged || !all.pages) {
+  if (!all.pages) {
     staging.load(sequence.key_rows(tensor, head), dim, keys.begin, keys.end);
   } else if (!keys.empty()) {
     const auto address = [&](int key) {

@@ -10,25 +10,9 @@
 
 namespace rocm_fa::attention {
 
-// The softmax needs a positive scale. Any other has the same effect once its sign is moved into Q.
-class Scale {
- public:
-  explicit FA_DEVICE Scale(float scale)
-      : magnitude_(scale == 0 ? 1 : abs(scale)),
-        keep_(scale == 0 ? 0 : ~Word{0}),
-        flip_(scale < 0 ? 0x8000'8000 : 0) {}
-
-  FA_DEVICE float magnitude() const { return magnitude_; }
-  FA_DEVICE Chunk times_sign(Chunk elements) const { return (elements & keep_) ^ flip_; }
-
- private:
-  float magnitude_;
-  Word keep_;
-  Word flip_;
-};
-
 template <class Element, class Products>
 class Softmax {
+ protected:
   static constexpr int kRows = Products::kRows;
   using Scores = typename Products::Scores;
   using Sums = typename Products::Sums;
@@ -61,9 +45,7 @@ class Softmax {
     bool outgrown = false;
     FA_UNROLL
     for (int row = 0; row < kRows; ++row) {
-      peaks[row] = scores[row][0];
-      FA_UNROLL
-      for (int i = 1; i < Products::kScores; ++i) peaks[row] = max(peaks[row], scores[row][i]);
+      peaks[row] = peak_of(scores[row]);
       outgrown |= peaks[row] > rows_[row].trigger;
     }
     if (arch::any_lane(outgrown)) [[unlikely]] {
@@ -76,9 +58,13 @@ class Softmax {
 
   // The weight of an admitted score, which is added to its row's sum.
   FA_DEVICE float weigh(int row, float score) {
-    const float weight = arch::exp2(fma(score, factor_, rows_[row].offset));
+    const float weight = weight_of(row, score);
     rows_[row].sum += weight;
     return weight;
+  }
+
+  static FA_DEVICE float for_product(float weight) {
+    return Products::kPacksWeights ? Element::for_packing(weight) : weight;
   }
 
   // Divides a row of the output by its sum, multiplies it by `gain`, and returns its log-sum-exp.
@@ -100,7 +86,18 @@ class Softmax {
     return sink_leads ? LogSum::of(sink, 1, total) : LogSum::of(reference, unit_, total);
   }
 
- private:
+ protected:
+  static FA_DEVICE float peak_of(const float (&scores)[Products::kScores]) {
+    float peak = scores[0];
+    FA_UNROLL
+    for (int i = 1; i < Products::kScores; ++i) peak = max(peak, scores[i]);
+    return peak;
+  }
+
+  FA_DEVICE float weight_of(int row, float score) const {
+    return arch::exp2(fma(score, factor_, rows_[row].offset));
+  }
+
   // Returns the factor by which the row's earlier weights shrink.
   FA_DEVICE float move_reference(Row& row, float peak, float (&scores)[Products::kScores]) const {
     peak = Products::across_row(peak, Maximum{});

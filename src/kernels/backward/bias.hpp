@@ -50,9 +50,11 @@ class BiasGradient {
         staging.gather(
             [&](int key) { return sequence.key_rows(right, kv_head)[max(key, 0)] + skip; },
             dim - done, first_key, sequence.keys);
-        const typename Plan::Resident rows =
-            Plan::load([&](int row) { return sequence.query_rows(left, head)[query(row)] + skip; },
-                       dim - done);
+        typename Plan::template Parking<false> in_registers;
+        const auto rows = Plan::load(
+            in_registers,
+            [&](int row) { return sequence.query_rows(left, head)[query(row)] + skip; },
+            dim - done);
         arch::barrier();  // every wave has finished reading the previous piece
         staging.store(shared.tile);
         arch::barrier();  // the piece is complete
@@ -65,11 +67,15 @@ class BiasGradient {
     multiply(scores, problem.q, problem.k, problem.head_dim);
     multiply(gradients, arguments.dout, problem.v, problem.value_dim);
 
-    const tile::Rows summaries = sequence.query_rows(arguments.summaries, head);
+    const tile::Rows stored = sequence.query_rows(arguments.summaries, head);
+    RowSummaries<Products> summaries;
+    FA_UNROLL
+    for (int row = 0; row < Products::kRows; ++row) {
+      summaries.rows[row] = stored.at<RowSummary>(query(Products::row_of(row)));
+    }
     differentiate<Plan, false, Wanted{.bias_gradients = true}>(
-        scores, gradients, problem, sequence, [&](int row) { return RowName{head, query(row)}; },
-        first_key,
-        [&](int row, int) { return summaries.at<RowSummary>(query(Products::row_of(row))); },
+        scores, gradients, problem, sequence, problem.scale,
+        [&](int row) { return RowName{head, query(row)}; }, first_key, summaries,
         [&](Scores& exponents) { band.mask<Products>(exponents, query, first_key); });
     each([&](int row, int i) {
       if (first_query + Products::row_of(row) < queries.end) sums[row][i] += gradients[row][i];

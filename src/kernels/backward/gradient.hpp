@@ -5,6 +5,7 @@
 
 #include "arguments/backward.hpp"
 #include "attention/features.hpp"
+#include "backward/summaries.hpp"
 
 namespace rocm_fa::backward {
 
@@ -16,35 +17,36 @@ struct Wanted {
 };
 
 // Turns `scores` from S into P, or into the weights for dV, and `gradients` from dP into dS.
-// summary(row, i) is the RowSummary of a score's query, and mask(scores) applies the band.
-template <class Plan, bool KeyRows, Wanted Want, class Name, class Summary, class Mask>
+// `scale` is the problem's, which the caller keeps at hand, and mask(scores) applies the band.
+template <class Plan, bool KeyRows, Wanted Want, class Name, class Summaries, class Mask>
 FA_DEVICE void differentiate(typename Plan::Scores& scores, typename Plan::Scores& gradients,
                              const AttentionArguments& problem, const attention::Sequence& sequence,
-                             Name name, int first_column, Summary summary, Mask mask) {
+                             float scale, Name name, int first_column, const Summaries& summaries,
+                             Mask mask) {
   using Products = typename Plan::Products;
   using Features = attention::Features<Products, KeyRows>;
   constexpr bool kGeneral = Plan::kShape.general;
   constexpr bool kGradients = Want.score_gradients || Want.bias_gradients;
-  const auto each = [](auto visit) { tile::for_each_score<Products>(visit); };
+  const bool huge = summaries.any_huge();
 
   // Undoes the lift of dO, and applies dropout.
   [[maybe_unused]] typename Features::Kept kept;
-  const auto restored = [&](int row, int i, float value) {
-    if (kGeneral || Plan::Element::kNarrowRange) value *= summary(row, i).restore;
+  const auto restored = [&](int row, int i, const RowSummary& summary, float value) {
+    if (kGeneral || Plan::Element::kNarrowRange) value *= summary.restore;
     return !kGeneral || kept(row, i) ? value : 0;
   };
   const auto subtract_delta = [&] {
     if constexpr (kGradients) {
-      each([&](int row, int i) {
+      summaries.each([&](int row, int i, const RowSummary& summary) {
         gradients[row][i] =
-            arch::opaque(restored(row, i, gradients[row][i]) - summary(row, i).delta);
+            arch::opaque(restored(row, i, summary, gradients[row][i]) - summary.delta);
       });
     }
   };
 
   if constexpr (kGeneral) {
     // Or the products would sink past the branches below, with all their operands.
-    each([&](int row, int i) {
+    tile::for_each_score<Products>([&](int row, int i) {
       scores[row][i] = arch::opaque(scores[row][i]);
       if constexpr (kGradients) gradients[row][i] = arch::opaque(gradients[row][i]);
     });
@@ -59,18 +61,22 @@ FA_DEVICE void differentiate(typename Plan::Scores& scores, typename Plan::Score
     subtract_delta();
   }
 
-  const float factor = (kGeneral ? 1 : problem.scale) * kLog2E;
-  each([&](int row, int i) {
-    scores[row][i] =
-        fma(scores[row][i] - summary(row, i).reference, factor, summary(row, i).offset);
+  if (huge) [[unlikely]] {
+    summaries.each([&](int row, int i, const RowSummary& summary) {
+      scores[row][i] = arch::opaque(scores[row][i] - summary.reference);
+    });
+  }
+  const float factor = (kGeneral ? 1 : scale) * kLog2E;
+  summaries.each([&](int row, int i, const RowSummary& summary) {
+    scores[row][i] = fma(scores[row][i], factor, summary.offset);
   });
   mask(scores);
 
-  each([&](int row, int i) {
+  summaries.each([&](int row, int i, const RowSummary& summary) {
     // Rounding can put a huge score above its own log-sum-exp, but no weight exceeds one.
     const float weight = arch::saturate(arch::exp2(scores[row][i]));
     if constexpr (kGradients) gradients[row][i] *= weight;
-    scores[row][i] = Want.weights ? restored(row, i, weight) : weight;
+    scores[row][i] = Want.weights ? restored(row, i, summary, weight) : weight;
   });
 }
 

@@ -2,7 +2,8 @@
 //
 // A workgroup takes `key_tile` keys of one KV head, and walks the queries that see them, in each of
 // the heads that share it. Waves keep K, V, dK and dV in registers, and Q and dO pass through
-// shared memory. Where that is too much, one pass makes dV and a second makes dK.
+// shared memory. Where that is too much, V and then K are parked in shared memory, or else one pass
+// makes dV and a second makes dK.
 #pragma once
 
 #include "backward/gradient.hpp"
@@ -11,37 +12,22 @@
 
 namespace rocm_fa::backward {
 
-// The summaries of a tile's queries, field by field, so that a run of them is one wide read. A
-// summary is one chunk, and so `Staging` can move them.
-template <int Queries>
-struct alignas(kChunkBytes) SummaryTile {
-  static constexpr int kPatchRows = 1;
-  static constexpr int kAcross = 1;
-  static_assert(sizeof(RowSummary) == kChunkBytes);
-  Word fields[kChunkWords][Queries];
-
-  FA_DEVICE void store(unsigned query, unsigned, Chunk summary) {
-    FA_UNROLL
-    for (int i = 0; i < kChunkWords; ++i) fields[i][query] = summary[i];
-  }
-
-  FA_DEVICE RowSummary at(int first, int step) const {
-    const auto field = [&](int i) { return bits_as<float>((fields[i] + first)[step]); };
-    return {field(0), field(1), field(2), field(3)};
-  }
-};
-
 template <class Plan, bool ForKeys, bool ForValues>
 struct KeyPass {
   using Queries = typename Plan::template Tile<true, ForKeys>;
   using Douts = typename Plan::template Tile<ForKeys, ForValues>;
-  using Summaries = SummaryTile<Plan::kTileRows>;
+  using Summaries = SummaryTile<typename Plan::Products, Plan::kTileRows>;
 
-  struct Shared {
+  struct Tiles {
     Queries q;
     Douts dout;
     Summaries summaries;
+  };
+  struct Shared {
+    Tiles tiles[tile::kBuffers];
     [[no_unique_address]] typename Plan::Exchange scores, gradients;
+    [[no_unique_address]] typename Plan::template Parking<Plan::kShape.parked >= 2> k;
+    [[no_unique_address]] typename Plan::template Parking<Plan::kShape.parked >= 1 && ForKeys> v;
   };
 
   static FA_DEVICE void run(const BackwardArguments& arguments, const attention::Sequence& sequence,
@@ -59,39 +45,37 @@ struct KeyPass {
     const auto rows_in = [&](const TensorArgument& tensor) {
       return [&](int row) { return sequence.key_rows(tensor, kv_head)[key(row)]; };
     };
-    const typename Plan::Resident k = Plan::load(rows_in(problem.k), problem.head_dim);
-    const typename Plan::Resident v = Plan::load(rows_in(problem.v), problem.value_dim);
+    const auto k = Plan::load(shared.k, rows_in(problem.k), problem.head_dim);
+    const auto v = Plan::load(shared.v, rows_in(problem.v), problem.value_dim);
+    const float scale = problem.scale;
     LiftedSums<Plan> dk, dv;
 
     const int first_head = kv_head * problem.heads_per_kv_head;
     for (int head = first_head; head < first_head + problem.heads_per_kv_head; ++head) {
-      typename Plan::template Staging<Queries> next_q;
-      typename Plan::template Staging<Douts> next_dout;
-      tile::Staging<Summaries, kTile, kChunkElements, Plan::kShape.threads> next_summaries;
-      const auto prefetch = [&](int first) {
-        const auto load = [&](auto& staging, const TensorArgument& tensor, int dim) {
-          staging.load(sequence.query_rows(tensor, head), dim, first, walk.columns.end);
-        };
-        load(next_q, problem.q, problem.head_dim);
-        load(next_dout, arguments.dout, problem.value_dim);
-        load(next_summaries, arguments.summaries, kChunkElements);
+      const auto source = [&](const TensorArgument& tensor, int dim) {
+        return tile::EvenRows<kTile>(sequence.query_rows(tensor, head), dim, walk.columns.begin,
+                                     walk.columns.end);
       };
-      prefetch(walk.columns.begin);
+      const int begin = walk.columns.begin;
+      auto q = Plan::template feed<Queries>(source(problem.q, problem.head_dim), begin);
+      auto dout = Plan::template feed<Douts>(source(arguments.dout, problem.value_dim), begin);
+      auto summaries = Plan::template feed<Summaries, kChunkElements>(
+          source(arguments.summaries, kChunkElements), begin);
+      const auto pairs = [&](Tiles& tiles, auto visit) {
+        visit(q, tiles.q);
+        visit(dout, tiles.dout);
+        visit(summaries, tiles.summaries);
+      };
 
-      for (int query = walk.columns.begin; query < walk.columns.end; query += kTile) {
-        arch::barrier();  // every wave has finished reading the previous tile
-        next_q.store(shared.q);
-        next_dout.store(shared.dout);
-        next_summaries.store(shared.summaries);
-        prefetch(query + kTile);
-        arch::barrier();  // the tile is complete
-        if (walk.skips(query)) continue;
+      const auto use = [&](const Tiles& tiles, int query) FA_INLINE {
+        // With few keys in the workgroup there is too little to skip to repay the branch.
+        if (Plan::kGroupRows > 2 * kTile && walk.skips(query)) return;
 
         typename Plan::Scores scores, gradients;
-        k.score(scores, shared.q.for_scores());
+        k.score(scores, tiles.q.for_scores());
         shared.scores.offer(scores);
         if constexpr (ForKeys) {
-          v.score(gradients, shared.dout.for_scores());
+          v.score(gradients, tiles.dout.for_scores());
           shared.gradients.offer(gradients);
         }
         Plan::Exchange::meet();
@@ -99,19 +83,17 @@ struct KeyPass {
         if constexpr (ForKeys) shared.gradients.total(gradients);
 
         differentiate<Plan, true, Wanted{.weights = ForValues, .score_gradients = ForKeys}>(
-            scores, gradients, problem, sequence, [&](int row) { return RowName{head, key(row)}; },
-            query,
-            [&](int, int i) {
-              return shared.summaries.at(Products::first_column(), Products::column_step(i));
-            },
+            scores, gradients, problem, sequence, scale,
+            [&](int row) { return RowName{head, key(row)}; }, query, tiles.summaries,
             [&](typename Plan::Scores& exponents) {
               if (walk.masks(query)) band.mask<Products>(exponents, key, query);
             });
         if constexpr (ForValues) dv.admit(scores);
         if constexpr (ForKeys) dk.admit(gradients);
-        if constexpr (ForValues) dv.accumulate(shared.dout.for_sums(), scores);
-        if constexpr (ForKeys) dk.accumulate(shared.q.for_sums(), gradients);
-      }
+        if constexpr (ForValues) dv.accumulate(tiles.dout.for_sums(), scores);
+        if constexpr (ForKeys) dk.accumulate(tiles.q.for_sums(), gradients);
+      };
+      tile::stream<kTile>(shared.tiles, begin, walk.columns.end, pairs, use);
     }
 
     const BackwardArguments& results = arch::reread(arguments);
@@ -130,10 +112,11 @@ template <class Element, Shape S>
 FA_DEVICE void key_gradients(const BackwardArguments& arguments) {
   using namespace attention;
   using Plan = tile::Plan<Element, S, S.key_tile, S.query_tile>;
+  static_assert(S.parts == 1);
   const SequenceArguments& all = arguments.attention.sequences;
 
   // Under a causal mask the first keys have the most work, and they go first.
-  const Workgroup workgroup(arguments.origin);
+  const Workgroup workgroup(arguments.origin, arguments.head_bits);
   const Place place = find_place<S.key_tile>(all.key_offsets, all.key_rows, all.batches, 1,
                                              workgroup.x, workgroup.z);
   const Sequence sequence(all, place.batch);
@@ -145,6 +128,7 @@ FA_DEVICE void key_gradients(const BackwardArguments& arguments) {
     FA_SHARED typename Pass::Shared shared;
     Pass::run(arguments, sequence, workgroup.y, group, shared);
   } else {
+    static_assert(S.parked == 0, "Parking would overwrite tiles that other waves still read.");
     using Values = KeyPass<Plan, false, true>;
     using Keys = KeyPass<Plan, true, false>;
     FA_SHARED union {

@@ -1,7 +1,8 @@
 // dQ = scale * dS K.
 //
 // A workgroup takes `query_tile` queries of one head, and walks the keys that they see, as the
-// forward pass does. Waves keep Q, dO and dQ in registers. K and V pass through shared memory.
+// forward pass does. Waves keep Q, dO and dQ in registers, or park dO and then Q. K and V pass
+// through shared memory.
 #pragma once
 
 #include "backward/gradient.hpp"
@@ -46,11 +47,12 @@ FA_DEVICE void query_gradients(const BackwardArguments& arguments) {
   using Scores = typename Plan::Scores;
   using Keys = typename Plan::template Tile<true, true>;
   using Values = typename Plan::template Tile<true, false>;
+  static_assert(S.parts == 1);
   const AttentionArguments& problem = arguments.attention;
   const SequenceArguments& all = problem.sequences;
 
   // Find the work. Under a causal mask the last queries have the most, so they go first.
-  const Workgroup workgroup(arguments.origin);
+  const Workgroup workgroup(arguments.origin, arguments.head_bits);
   const int head = workgroup.y;
   const int kv_head = unsigned(head) / unsigned(problem.heads_per_kv_head);
   const Place place = find_place<S.query_tile>(all.query_offsets, all.query_rows, all.batches, 1,
@@ -64,78 +66,91 @@ FA_DEVICE void query_gradients(const BackwardArguments& arguments) {
   const Walk<Plan> walk(band, group, wave);
 
   // Start on the first tile, and load what stays.
-  typename Plan::template Staging<Keys> next_keys;
-  typename Plan::template Staging<Values> next_values;
-  const auto prefetch = [&](int first) {
-    next_keys.load(sequence.key_rows(problem.k, kv_head), problem.head_dim, first,
-                   walk.columns.end);
-    next_values.load(sequence.key_rows(problem.v, kv_head), problem.value_dim, first,
-                     walk.columns.end);
+  const auto feed = [&]<class Tile>(const TensorArgument& tensor, int dim) {
+    const auto [begin, end] = walk.columns;
+    return Plan::template feed<Tile>(
+        tile::EvenRows<S.key_tile>(sequence.key_rows(tensor, kv_head), dim, begin, end), begin);
   };
-  prefetch(walk.columns.begin);
+  const auto feed_keys = [&] {
+    return feed.template operator()<Keys>(problem.k, problem.head_dim);
+  };
+  const auto feed_values = [&] {
+    return feed.template operator()<Values>(problem.v, problem.value_dim);
+  };
+  auto keys = feed_keys();
+  auto values = feed_values();
+
+  struct Tiles {
+    Keys keys;
+    Values values;
+  };
+  FA_SHARED struct {
+    Tiles tiles[tile::kBuffers];
+    [[no_unique_address]] typename Plan::Exchange scores, gradients;
+    [[no_unique_address]] typename Plan::template Parking<S.parked >= 2> q;
+    [[no_unique_address]] typename Plan::template Parking<S.parked >= 1> dout;
+  } shared;
 
   const auto rows_in = [&](const TensorArgument& tensor) {
     return [&](int row) { return sequence.query_rows(tensor, head)[query(row)]; };
   };
-  const typename Plan::Resident q = Plan::load(rows_in(problem.q), problem.head_dim);
-  const typename Plan::Resident dout = Plan::load(rows_in(arguments.dout), problem.value_dim);
+  const auto q = Plan::load(shared.q, rows_in(problem.q), problem.head_dim);
+  const auto dout = Plan::load(shared.dout, rows_in(arguments.dout), problem.value_dim);
   const auto stored_summary = [&](int row) -> RowSummary& {
     char* const address = rows_in(arguments.summaries)(arch::opaque(Products::row_of(row)));
     return *reinterpret_cast<RowSummary*>(address);
   };
-  RowSummary summaries[Products::kRows];
+  const float scale = problem.scale;
+  RowSummaries<Products> summaries;
   FA_UNROLL
   for (int row = 0; row < Products::kRows; ++row) {
-    summaries[row] = stored_summary(row);
-    summaries[row].delta = arch::opaque(summaries[row].delta);  // read by now
+    summaries.rows[row] = stored_summary(row);
+    summaries.rows[row].delta = arch::opaque(summaries.rows[row].delta);  // read by now
   }
 
-  FA_SHARED struct {
-    Keys keys;
-    Values values;
-    [[no_unique_address]] typename Plan::Exchange scores, gradients;
-  } shared;
-
-  // Calls use(P, dS) for each tile that the wave sees. The first tile is on its way already.
+  // Calls use(tiles, P, dS) for each tile that the wave sees.
   const auto walk_keys = [&]<Wanted Want>(auto use) {
-    for (int key = walk.columns.begin; key < walk.columns.end; key += S.key_tile) {
-      arch::barrier();  // every wave has finished reading the previous tile
-      next_keys.store(shared.keys);
-      next_values.store(shared.values);
-      prefetch(key + S.key_tile);
-      arch::barrier();  // the tile is complete
-      if (walk.skips(key)) continue;
+    const auto pairs = [&](Tiles& tiles, auto visit) {
+      visit(keys, tiles.keys);
+      visit(values, tiles.values);
+    };
+    const auto visit = [&](const Tiles& tiles, int key) FA_INLINE {
+      if (walk.skips(key)) return;
 
       Scores scores, gradients;
-      q.score(scores, shared.keys.for_scores());
+      q.score(scores, tiles.keys.for_scores());
       shared.scores.offer(scores);
-      dout.score(gradients, shared.values.for_scores());
+      dout.score(gradients, tiles.values.for_scores());
       shared.gradients.offer(gradients);
       Plan::Exchange::meet();
       shared.scores.total(scores);
       shared.gradients.total(gradients);
 
       differentiate<Plan, false, Want>(
-          scores, gradients, problem, sequence, [&](int row) { return RowName{head, query(row)}; },
-          key, [&](int row, int) { return summaries[row]; },
+          scores, gradients, problem, sequence, scale,
+          [&](int row) { return RowName{head, query(row)}; }, key, summaries,
           [&](Scores& exponents) {
             if (walk.masks(key)) band.mask<Products>(exponents, query, key);
           });
-      use(scores, gradients);
-    }
+      use(tiles, scores, gradients);
+    };
+    tile::stream<S.key_tile>(shared.tiles, walk.columns.begin, walk.columns.end, pairs, visit);
   };
 
   if (walk.columns.end - walk.columns.begin <= kFewKeys && !arguments.has_dlse) {
     ExactDelta<Products> exact;
     walk_keys.template operator()<Wanted{.bias_gradients = true}>(
-        [&](const Scores& weights, const Scores& gradients) { exact.add(weights, gradients); });
-    prefetch(walk.columns.begin);
+        [&](const Tiles&, const Scores& weights, const Scores& gradients) {
+          exact.add(weights, gradients);
+        });
+    keys = feed_keys();
+    values = feed_values();
     arch::barrier();  // every wave has read its summaries, even if there were no keys
     const float sink = arguments.sinks ? arguments.sinks[head] : -kInfinity;
     FA_UNROLL
     for (int row = 0; row < Products::kRows; ++row) {
-      RowSummary& summary = summaries[row];
-      const float lead = fma(-summary.reference, S.general ? 1 : problem.scale, sink);
+      RowSummary& summary = summaries.rows[row];
+      const float lead = fma(-summary.reference, S.general ? 1 : scale, sink);
       summary.delta = exact.of(row, summary.delta, arch::exp2(fma(lead, kLog2E, summary.offset)));
       if (wave.begin + Products::row_of(row) < wave.end && Plan::speaks_for_row()) {
         stored_summary(row).delta = summary.delta;  // for the other gradients
@@ -145,9 +160,9 @@ FA_DEVICE void query_gradients(const BackwardArguments& arguments) {
 
   LiftedSums<Plan> dq;
   walk_keys.template operator()<Wanted{.score_gradients = true}>(
-      [&](const Scores&, const Scores& gradients) {
+      [&](const Tiles& tiles, const Scores&, const Scores& gradients) {
         dq.admit(gradients);
-        dq.accumulate(shared.keys.for_sums(), gradients);
+        dq.accumulate(tiles.keys.for_sums(), gradients);
       });
 
   const BackwardArguments& results = arch::reread(arguments);

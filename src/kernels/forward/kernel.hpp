@@ -3,8 +3,8 @@
 //
 // A workgroup takes `query_tile` rows, and walks the keys that they see, `key_tile` at a time. Each
 // wave keeps its share of Q and O in registers from start to end; tile/plan.hpp and
-// tile/products.hpp say who owns what. K and V pass through shared memory, a tile behind their
-// loads.
+// tile/products.hpp say who owns what. K and V pass through shared memory, on the schedule of
+// plain.hpp or of overlapped.hpp.
 //
 // The rows are the queries of one head. To decode, they are instead the queries of all the heads
 // that share K and V, and several workgroups may divide the keys.
@@ -12,36 +12,11 @@
 
 #include "arguments/forward.hpp"
 #include "attention/features.hpp"
-#include "attention/softmax.hpp"
+#include "forward/overlapped.hpp"
+#include "forward/plain.hpp"
 #include "tile/plan.hpp"
 
 namespace rocm_fa::forward {
-
-// Shared memory holds a tile of K and one of V. If they do not both fit, they take turns.
-template <class Plan>
-struct Shared {
-  using Keys = typename Plan::template Tile<true, false>;
-  using Values = typename Plan::template Tile<false, true>;
-  using Exchange = typename Plan::Exchange;
-  static constexpr bool kTakeTurns =
-      sizeof(Keys) + sizeof(Values) + sizeof(Exchange) > arch::kSharedBytes;
-  static_assert(!kTakeTurns || Plan::kSlices > 1, "Taking turns needs the barrier of a team.");
-
-  union {
-    Keys keys;
-    [[no_unique_address]] OnlyIf<kTakeTurns, Values> values_in_turn;
-  };
-  [[no_unique_address]] OnlyIf<!kTakeTurns, Values> values_apart;
-  [[no_unique_address]] Exchange exchange;
-
-  FA_DEVICE Values& values() {
-    if constexpr (kTakeTurns) {
-      return values_in_turn;
-    } else {
-      return values_apart;
-    }
-  }
-};
 
 // Narrows a walk to one of several equal shares of its tiles.
 template <int KeyTile>
@@ -56,12 +31,12 @@ FA_DEVICE void run(const ForwardArguments& arguments) {
   using namespace attention;
   using Plan = tile::Plan<Element, S, S.query_tile, S.key_tile>;
   using Products = typename Plan::Products;
-  using Memory = Shared<Plan>;
+  using Schedule = Either<S.parts == 2, Overlapped<Plan>, Plain<Plan>>;
   const AttentionArguments& problem = arguments.attention;
   const SequenceArguments& all = problem.sequences;
 
   // Find the work. Under a causal mask the last queries have the most, so they go first.
-  const Workgroup workgroup(arguments.origin);
+  const Workgroup workgroup(arguments.origin, Decode ? 0 : arguments.head_bits);
   const unsigned splits = Decode ? arguments.splits : 1;
   const unsigned heads = Decode ? problem.heads_per_kv_head : 1;  // that share the rows
   const int split = workgroup.x % splits;
@@ -88,67 +63,51 @@ FA_DEVICE void run(const ForwardArguments& arguments) {
   const Range keys = Decode ? share_of<S.key_tile>(walk.columns, split, splits) : walk.columns;
 
   // Start on the first tile, and load Q.
-  typename Plan::template Staging<typename Memory::Keys> next_keys;
-  typename Plan::template Staging<typename Memory::Values> next_values;
-  const auto prefetch = [&](auto& staging, const TensorArgument& tensor, int dim, int first) {
-    load_keys<S.general>(staging, tensor, dim, all, sequence, kv_head, {first, keys.end});
-  };
-  prefetch(next_keys, problem.k, problem.head_dim, keys.begin);
-  prefetch(next_values, problem.v, problem.value_dim, keys.begin);
-
-  const Scale scale(S.general ? 1 : problem.scale);  // a general instance scales each score
-  const typename Plan::Resident queries = Plan::load(
-      [&](int row) { return sequence.query_rows(problem.q, name(row).head)[name(row).position]; },
-      problem.head_dim, [&](Chunk data) { return scale.times_sign(data); });
-
-  FA_SHARED Memory shared;
-  Softmax<Element, Products> softmax(scale.magnitude());
-  typename Plan::Sums output;
-
-  for (int key = keys.begin; key < keys.end; key += S.key_tile) {
-    // Publish this tile, and prefetch the next.
-    const auto publish_values = [&] {
-      next_values.store(shared.values());
-      prefetch(next_values, problem.v, problem.value_dim, key + S.key_tile);
-      arch::barrier();  // what was stored is complete
-    };
-    arch::barrier();  // every wave has finished reading the previous tile
-    next_keys.store(shared.keys);
-    prefetch(next_keys, problem.k, problem.head_dim, key + S.key_tile);
-    if constexpr (Memory::kTakeTurns) {
-      arch::barrier();  // the keys are complete
+  const auto source = [&](const TensorArgument& tensor, const int& dim) {
+    if constexpr (S.general) {
+      return [&](auto& staging, int first) {
+        load_keys(staging, tensor, dim, all, sequence, kv_head, {first, keys.end});
+      };
     } else {
-      publish_values();
+      return tile::EvenRows<S.key_tile>(sequence.key_rows(tensor, kv_head), dim, keys.begin,
+                                        keys.end);
     }
-    if (walk.skips(key)) continue;
+  };
+  auto next_keys =
+      Plan::template feed<typename Schedule::Keys>(source(problem.k, problem.head_dim), keys.begin);
+  auto next_values = Plan::template feed<typename Schedule::Values>(
+      source(problem.v, problem.value_dim), keys.begin);
 
-    // Score.
-    typename Plan::Scores scores;
-    queries.score(scores, shared.keys.for_scores());
-    shared.exchange.offer(scores);
-    shared.exchange.meet();  // every wave has also finished reading the keys
-    shared.exchange.total(scores);
-    if constexpr (Memory::kTakeTurns) publish_values();
+  FA_SHARED struct {
+    typename Schedule::Shared tiles;
+    [[no_unique_address]] typename Plan::template Parking<S.parked >= 1> queries;
+  } shared;
+  // The softmax needs a positive scale. Any other has the same effect once its sign is moved into
+  // Q.
+  const float scale = S.general ? 1 : problem.scale;  // a general instance scales each score
+  const auto queries = Plan::load(
+      shared.queries,
+      [&](int row) { return sequence.query_rows(problem.q, name(row).head)[name(row).position]; },
+      problem.head_dim, tile::Sign{scale});
 
-    // Apply the features, and mask an edge tile.
-    [[maybe_unused]] typename Features<Products, false>::Kept kept;
+  // Walk the keys.
+  const auto adjust = [&](typename Plan::Scores& scores, int key) {
     if constexpr (S.general) {
       const Features<Products, false> features(problem, sequence, name, key);
       features.scale_and_cap(scores, [](int, int, float) {});
       features.add_terms(scores);
-      kept = features.kept();
+      return features.kept();
+    } else {
+      return [](int, int) { return true; };
     }
-    if (walk.masks(key)) {
-      band.mask<Products>(scores, [&](int row) { return name(row).position; }, key);
-    }
-
-    // Update the softmax, and accumulate.
-    softmax.admit(scores, output);
-    output.accumulate(shared.values().for_sums(), [&](int row, int i) {
-      const float weight = softmax.weigh(row, scores[row][i]);
-      return !S.general || kept(row, i) ? weight : 0;
-    });
-  }
+  };
+  const auto mask = [&](typename Plan::Scores& scores, int key) {
+    band.mask<Products>(scores, [&](int row) { return name(row).position; }, key);
+  };
+  typename Schedule::Softmax softmax(scale == 0 ? 1 : abs(scale));
+  typename Plan::Sums output;
+  Schedule::run(shared.tiles, walk, keys, next_keys, next_values, queries, softmax, output, adjust,
+                mask);
 
   // Normalise and store. A sink joins the first share of the keys.
   const ForwardArguments& results = arch::reread(arguments);

@@ -12,6 +12,9 @@
 //
 //   query slot s  is the query owned by lane ^ s
 //   key turn t    is the key owned by the quad t places further round the team
+//
+// `Wide` trades registers for exchanges. In the first product only every other quad then works on
+// a key, with slices twice as wide.
 #pragma once
 
 #include "arch/arch.hpp"
@@ -20,7 +23,7 @@
 
 namespace rocm_fa::tile {
 
-template <class Element, int Dim, int WaveRows, int TileRows>
+template <class Element, int Dim, int WaveRows, int TileRows, bool Wide>
 class DotProducts {
   using Unit = arch::DotUnit<Element>;
 
@@ -32,8 +35,10 @@ class DotProducts {
   static constexpr int kLaneChunks = kChunks / kTeam;   // in a lane's slice
   static constexpr int kWordElements = Unit::kWordElements;
   static constexpr int kPlanes = 2 / kWordElements;  // chunks that hold eight elements as operands
-  static constexpr int kReadAhead = 2;
-  static_assert(kQuads == 1 || kQuads == 2 || kQuads == 4);
+  static constexpr int kHop = Wide ? 2 : 1;          // between the quads that score one key
+  static constexpr int kTurns = kQuads / kHop;       // such quads
+  static constexpr int kScoreReads = kLaneChunks * kHop * kPlanes;  // of a lane, for one key
+  static_assert((kQuads == 1 && !Wide) || kQuads == 2 || kQuads == 4);
   static_assert(kChunks % kTeam == 0 && TileRows % (2 * kQuads) == 0);
 
   static FA_DEVICE unsigned quad() { return arch::lane() % arch::kRing / kQuadDistance; }
@@ -47,6 +52,12 @@ class DotProducts {
     return index * kTeam + quad() * kSlots + arch::lane() % kSlots;
   }
 
+  // Quads that score different keys side by side start on different banks.
+  static FA_DEVICE unsigned score_chunk_in(int index) {
+    const unsigned member = (quad() / kHop + quad() % kHop) % kTurns;
+    return (index * kTurns + member) * kSlots + arch::lane() % kSlots;
+  }
+
   // One plane of eight consecutive elements, in the form that the unit multiplies.
   static FA_DEVICE Chunk as_operands(Chunk elements, int plane) {
     if constexpr (kPlanes == 1) return elements;
@@ -58,10 +69,20 @@ class DotProducts {
     return widened;
   }
 
+  template <int Steps, class Read, class Use>
+  static FA_DEVICE void read_ahead(Read read, Use use) {
+    constexpr int kBatch = Wide ? arch::kWideReadAhead : 2;
+    ReadAhead<Chunk, kBatch, kBatch> pipeline;
+    pipeline.start(read);
+    pipeline.template run<Steps>(read, use);
+  }
+
  public:
   static constexpr int kRows = 1;
   static constexpr int kScores = TileRows / kQuads;
+  static constexpr int kAdjacentScores = 2;
   static constexpr bool kPacksWeights = kWordElements == 2;
+  static constexpr bool kOneForm = false;
   using Scores = float[kRows][kScores];
 
   static FA_DEVICE int row_of(int) { return query_in(0); }
@@ -82,7 +103,10 @@ class DotProducts {
   struct ScoreTile {
     static constexpr int kPatchRows = 1;
     static constexpr int kAcross = kChunks;
+    static constexpr bool kVerbatim = false;
     Chunk rows[TileRows][kPlanes][kChunks];
+
+    static FA_DEVICE constexpr int rows_apart() { return kWordElements; }
 
     FA_DEVICE void store(unsigned key, unsigned chunk, Chunk data) {
       FA_UNROLL
@@ -96,6 +120,7 @@ class DotProducts {
   struct SumTile {
     static constexpr int kPatchRows = kWordElements;
     static constexpr int kAcross = kChunks;
+    static constexpr bool kVerbatim = false;
     Chunk rows[TileRows / kWordElements][2][kChunks];
 
     FA_DEVICE void store(unsigned key, unsigned chunk, Chunk data) {
@@ -117,31 +142,33 @@ class DotProducts {
   };
 
   struct Resident {
-    Chunk slices[kSlots][kLaneChunks * kPlanes];
+    Chunk slices[kSlots][kScoreReads];
 
     template <class Load>
     explicit FA_DEVICE Resident(Load load) {
       FA_UNROLL
       for (int slot = 0; slot < kSlots; ++slot) {
         FA_UNROLL
-        for (int i = 0; i < kLaneChunks * kPlanes; ++i) {
-          slices[slot][i] = as_operands(load(query_in(slot), chunk_in(i / kPlanes)), i % kPlanes);
+        for (int i = 0; i < kScoreReads; ++i) {
+          slices[slot][i] =
+              as_operands(load(query_in(slot), score_chunk_in(i / kPlanes)), i % kPlanes);
         }
       }
     }
 
     FA_DEVICE void score(Scores& scores, const ScoreTile& keys) const {
-      constexpr int kReads = kLaneChunks * kPlanes;  // for one key
-      float partial[TileRows][kSlots] = {};          // indexed by score, then turn
-      read_ahead<TileRows * kReads, kReadAhead, 2>(
+      constexpr int kKeys = kScores * kTurns;  // numbered by score, then turn
+      float partial[kKeys][kSlots] = {};
+      read_ahead<kKeys * kScoreReads>(
           [&](int i) {
-            const int key = i / kReads, read = i % kReads;
-            const Chunk* const first = &keys.rows[first_key_in(key % kQuads)][0][chunk_in(0)];
-            const int plane = column_step(key / kQuads) * kPlanes + read % kPlanes;
-            return first[plane * kChunks + read / kPlanes * kTeam];
+            const int key = i / kScoreReads, read = i % kScoreReads;
+            const Chunk* const first =
+                &keys.rows[first_key_in(key % kTurns * kHop)][0][score_chunk_in(0)];
+            const int plane = column_step(key / kTurns) * kPlanes + read % kPlanes;
+            return first[plane * kChunks + read / kPlanes * kTurns * kSlots];
           },
           [&](int i, Chunk operands) {
-            const int key = i / kReads, read = i % kReads;
+            const int key = i / kScoreReads, read = i % kScoreReads;
             FA_UNROLL
             for (int word = 0; word < kChunkWords; ++word) {
               FA_UNROLL
@@ -153,7 +180,7 @@ class DotProducts {
             // A result must be a few instructions old before another lane may read it.
             if (read == 0 && key > 0) deliver(scores, key - 1, partial[key - 1]);
           });
-      deliver(scores, TileRows - 1, partial[TileRows - 1]);
+      deliver(scores, kKeys - 1, partial[kKeys - 1]);
     }
   };
 
@@ -165,7 +192,7 @@ class DotProducts {
     FA_DEVICE void accumulate(const SumTile& values, Weight weight) {
       constexpr int kReads = 2 * kLaneChunks;  // for one word of weights
       Word own, weights[kSlots];
-      read_ahead<TileRows / kWordElements * kReads, kReadAhead, 2>(
+      read_ahead<TileRows / kWordElements * kReads>(
           [&](int i) {
             const int step = i / kReads, read = i % kReads;
             const Chunk* const first =
@@ -206,12 +233,13 @@ class DotProducts {
     }
 
     template <class Store>
-    FA_DEVICE void for_each_chunk(Store store) const {
+    FA_DEVICE void for_each_chunk(Store store_for) const {
       FA_UNROLL
       for (int slot = 0; slot < kSlots; ++slot) {
+        const auto store = store_for(query_in(slot));
         FA_UNROLL
         for (int i = 0; i < kLaneChunks; ++i) {
-          store(query_in(slot), chunk_in(i), [&](int column) { return sums_[slot][i][column]; });
+          store(chunk_in(i), [&](int column) { return sums_[slot][i][column]; });
         }
       }
     }
@@ -231,10 +259,10 @@ class DotProducts {
     float sum = partial[0];
     FA_UNROLL
     for (int slot = 1; slot < kSlots; ++slot) sum += arch::from_quad(partial[slot], slot);
-    const int turn = key % kQuads;
-    float& total = scores[0][key / kQuads];
-    total = turn == 0 ? sum : total + arch::from_ring(sum, -turn * kQuadDistance);
-    if (turn == kQuads - 1) total = arch::opaque(total);
+    const int turn = key % kTurns;
+    float& total = scores[0][key / kTurns];
+    total = turn == 0 ? sum : total + arch::from_ring(sum, -turn * kHop * kQuadDistance);
+    if (turn == kTurns - 1) total = arch::opaque(total);
   }
 };
 

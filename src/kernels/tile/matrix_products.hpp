@@ -6,65 +6,37 @@
 #pragma once
 
 #include "arch/arch.hpp"
-#include "tile/pairs.hpp"
+#include "tile/matrix_tiles.hpp"
 #include "tile/read_ahead.hpp"
 
-namespace rocm_fa::tile {
+namespace rocm_fa::tile::matrix {
 
 // `Compact` trades instructions for registers. Fewer operands are in flight, and where lanes repeat
-// each other's operands, a lane keeps only its own part of the resident rows.
-template <class Element, int Dim, int WaveRows, int TileRows, bool Compact>
-class MatrixProducts {
-  using Unit = arch::MatrixUnit;
-  using Operand = Unit::Operand;
+// each other's operands, a lane keeps only its own part of the resident rows. `Wide` does the
+// opposite: twice as many operands share a wait.
+template <class Element, int Dim, int WaveRows, int TileRows, bool Compact, bool Wide>
+class Products {
   using Result = Unit::Result;
-
-  static constexpr int kLines = Unit::kLines;
-  static constexpr int kGroups = arch::kWaveSize / kLines;
-  static constexpr int kDepth = kGroups * kChunkElements;  // elements summed by one product
-  static constexpr int kSpan = max(kLines, kDepth);        // rows that `line_for` permutes
-  static constexpr int kTogether = Unit::kRightOperands;   // a lane's rows that share one product
-  static constexpr int kResultSize = kLines / kGroups;     // a lane's results for each of those
-  static constexpr int kReadAhead = Compact ? 2 : Unit::kReadAhead;
-  static_assert(Dim % kSpan == 0 && TileRows % kSpan == 0 && WaveRows % (kLines * kTogether) == 0);
-
-  static FA_DEVICE unsigned line() { return Unit::line(); }
-  static FA_DEVICE unsigned group() { return Unit::group(); }
-
-  // Which chunk of a line is part `part` of this lane's operand for product `step`.
-  static FA_DEVICE unsigned chunk_for(int step, int part) {
-    return kGroups * step + (Unit::kOperandChunks == 1 ? group() : part);
-  }
-
-  // A left operand in shared memory. Rows are stored in the order of the lanes that read them, and
-  // the padding puts neighbouring lanes on different banks.
-  template <int Rows, int Columns>
-  struct SharedMatrix {
-    static constexpr int kPitch = Unit::pitch_for(Columns / kChunkElements);
-    Chunk lines[Rows][kPitch];
-
-    FA_DEVICE Chunk* row(unsigned index) {
-      return lines[index / kSpan * kSpan + Unit::line_for(index % kSpan)];
-    }
-
-    FA_DEVICE Operand operand(int block, int step) const {
-      Operand result;
-      FA_UNROLL
-      for (int part = 0; part < Unit::kOperandChunks; ++part) {
-        result.chunks[part] = lines[block * kLines + line()][chunk_for(step, part)];
-      }
-      return result;
-    }
-  };
+  static constexpr int kTogether = Unit::kRightOperands;  // a lane's rows that share one product
+  static constexpr int kResultSize = kLines / kGroups;    // a lane's results for each of those
+  static constexpr int kSteps = Dim / kDepth;             // of the first product
+  static_assert(WaveRows % (kLines * kTogether) == 0);
 
  public:
   static constexpr int kRows = WaveRows / kLines;
   static constexpr int kScores = TileRows / kGroups;
+  static constexpr int kAdjacentScores = kChunkElements;
   static constexpr bool kPacksWeights = true;
+  static constexpr bool kOneForm = FA_READS_TRANSPOSED;
   using Scores = float[kRows][kScores];
+  using Weights = Word[kRows][kScores / 2];
+  using ScoreTile = matrix::ScoreTile<TileRows, Dim>;
+  using SumTile = matrix::SumTile<TileRows, Dim>;
+  using Opening = Either<Wide, ReadAhead<Operand, 4, 4>,
+                         ReadAhead<Operand, Compact ? 2 : Unit::kReadAhead, Compact ? 1 : 2>>;
 
-  static FA_DEVICE int row_of(int row) { return row * kLines + line(); }
-  static FA_DEVICE int first_column() { return group() * kChunkElements; }
+  static FA_DEVICE int row_of(int row) { return row * kLines + Unit::line(); }
+  static FA_DEVICE int first_column() { return Unit::group() * kChunkElements; }
   static FA_DEVICE constexpr int column_step(int score) {
     return score / kChunkElements * kDepth + score % kChunkElements;
   }
@@ -79,59 +51,87 @@ class MatrixProducts {
   template <int Length>
   struct Results {
     static constexpr int kBlocks = Length / kLines;
-    Result blocks[kRows / kTogether][kBlocks] = {};
+    Result blocks[kRows / kTogether][kBlocks];
+
+    FA_DEVICE Results() {
+      FA_UNROLL
+      for (auto& set : blocks) {
+        FA_UNROLL
+        for (Result& block : set) block = Unit::zero();
+      }
+    }
 
     FA_DEVICE float at(int row, int index) const {
       const Result& block = blocks[row / kTogether][index / kResultSize];
       return block[row % kTogether * kResultSize + index % kResultSize];
     }
 
-    // Adds the product of `matrix` with the operands that right(row, step) gives. Blocks alternate,
-    // so that no product waits for the one before it.
-    template <int Columns, class Right>
-    FA_DEVICE void add(const SharedMatrix<Length, Columns>& matrix, Right right) {
+    // Blocks alternate, so that no product waits for the one before it.
+    template <class Tile>
+    static FA_DEVICE auto reader(const Tile& tile) {
+      return [&](int i) { return tile.operand(i % kBlocks, i / kBlocks); };
+    }
+
+    // Adds the product of `tile` with the operands that right(row, step) gives.
+    template <class Tile, class Right, class Beside>
+    FA_DEVICE void add(const Tile& tile, const Opening& opening, Right right, Beside beside) {
+      constexpr int kReads = TileRows * Dim / (kLines * kDepth);
+      constexpr int kInstructions = Unit::instructions(Element{});
+      constexpr int kSets = kRows / kTogether;
+      constexpr int kPerRead = kSets * kInstructions;
+      using Gap = tile::Gap<kReads * kPerRead, (kReads - Opening::kDepth) * kPerRead>;
       Operand operands[kRows];
-      read_ahead<kBlocks * Columns / kDepth, kReadAhead, Compact ? 1 : 2>(
-          [&](int i) { return matrix.operand(i % kBlocks, i / kBlocks); },
-          [&](int i, const Operand& left) {
-            FA_UNROLL
-            for (int row = 0; row < kRows; ++row) {
-              if (i % kBlocks == 0) operands[row] = right(row, i / kBlocks);
-              if ((row + 1) % kTogether != 0) continue;
-              Result& sum = blocks[row / kTogether][i % kBlocks];
-              sum = Unit::multiply(Element{}, left, &operands[row + 1 - kTogether], sum);
+      opening.template run<kReads>(reader(tile), [&](int i, const Operand& left) {
+        FA_UNROLL
+        for (int set = 0; set < kSets; ++set) {
+          FA_UNROLL
+          for (int row = set * kTogether; row < (set + 1) * kTogether; ++row) {
+            if (i % kBlocks == 0) operands[row] = right(row, i / kBlocks);
+          }
+          Result& sum = blocks[set][i % kBlocks];
+          FA_UNROLL
+          for (int part = 0; part < kInstructions; ++part) {
+            sum = Unit::multiply(Element{}, part, left, &operands[set * kTogether], sum);
+            if constexpr (!__is_same(Beside, NoWork)) {
+              arch::keep_order();
+              beside(Gap{i * kPerRead + set * kInstructions + part});
+              arch::keep_order();
             }
-          });
+          }
+        }
+      });
     }
   };
+
+  template <class Right, class Beside>
+  static FA_DEVICE void score(Scores& scores, const ScoreTile& tile, const Opening& opening,
+                              Right right, Beside beside) {
+    Results<TileRows> results;
+    results.add(tile, opening, right, beside);
+    FA_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      FA_UNROLL
+      for (int i = 0; i < kScores; ++i) scores[row][i] = results.at(row, i);
+    }
+  }
 
  public:
-  struct ScoreTile : SharedMatrix<TileRows, Dim> {
-    static constexpr int kPatchRows = 1;
-    static constexpr int kAcross = Dim / kChunkElements;
+  static FA_DEVICE Opening open_scores(const ScoreTile& tile) {
+    Opening opening;
+    opening.start(Results<TileRows>::reader(tile));
+    return opening;
+  }
 
-    FA_DEVICE void store(unsigned row, unsigned chunk, Chunk data) { this->row(row)[chunk] = data; }
-  };
-
-  // This one is transposed as it is stored.
-  struct SumTile : SharedMatrix<Dim, TileRows> {
-    static constexpr int kPatchRows = 2;
-    static constexpr int kAcross = Unit::kTransposeAcross;
-
-    FA_DEVICE void store(unsigned pair, unsigned chunk, Chunk even, Chunk odd) {
-      // `line_for` moves bits, so the chunk's and the column's parts of the address add up.
-      Word* const first = reinterpret_cast<Word*>(this->row(chunk * kChunkElements)) + pair;
-      FA_UNROLL
-      for (int column = 0; column < kChunkElements; ++column) {
-        first[Unit::line_for(column) * this->kPitch * kChunkWords] = column_pair(even, odd, column);
-      }
-    }
-  };
+  static FA_DEVICE Opening open_sums(const SumTile& tile) {
+    Opening opening;
+    opening.start(Results<Dim>::reader(tile));
+    return opening;
+  }
 
   class Resident {
     static constexpr bool kOwnChunkOnly = Compact && Unit::kOperandChunks > 1;
     static constexpr int kParts = kOwnChunkOnly ? 1 : Unit::kOperandChunks;
-    Chunk chunks_[kRows][Dim / kDepth][kParts];
+    Chunk chunks_[kRows][kSteps][kParts];
 
    public:
     template <class Load>
@@ -139,30 +139,95 @@ class MatrixProducts {
       FA_UNROLL
       for (int row = 0; row < kRows; ++row) {
         FA_UNROLL
-        for (int step = 0; step < Dim / kDepth; ++step) {
+        for (int step = 0; step < kSteps; ++step) {
           FA_UNROLL
           for (int part = 0; part < kParts; ++part) {
-            chunks_[row][step][part] =
-                load(row_of(row), chunk_for(step, kOwnChunkOnly ? group() : part));
+            const unsigned group = kOwnChunkOnly ? Unit::group() : group_for(part);
+            chunks_[row][step][part] = load(row_of(row), ScoreTile::chunk_for(step, group));
           }
         }
       }
     }
 
-    FA_DEVICE void score(Scores& scores, const ScoreTile& tile) const {
-      Results<TileRows> results;
-      results.add(tile, [&](int row, int step) {
+    template <class Beside = NoWork>
+    FA_DEVICE void score(Scores& scores, const ScoreTile& tile, const Opening& opening,
+                         Beside beside = {}) const {
+      const auto right = [&](int row, int step) {
         if constexpr (kOwnChunkOnly) {
           return Unit::as_operand(arch::opaque(chunks_[row][step][0]));
         } else {
           return __builtin_bit_cast(Operand, chunks_[row][step]);
         }
-      });
+      };
+      Products::score(scores, tile, opening, right, beside);
+    }
+
+    FA_DEVICE void score(Scores& scores, const ScoreTile& tile) const {
+      score(scores, tile, open_scores(tile));
+    }
+  };
+
+  // Room for one wave's rows. Each lane has its own chunks, with the words of the rows that share
+  // a product interleaved, as its instruction takes them.
+  struct Parking {
+    Chunk chunks[kRows / kTogether][kSteps][kTogether][arch::kWaveSize];
+  };
+
+  class Parked {
+    const Parking& parking_;
+
+    static FA_DEVICE int place_of(int row, int word) { return word * kTogether + row % kTogether; }
+
+   public:
+    template <class Load>
+    FA_DEVICE Parked(Load load, Parking& parking) : parking_(parking) {
       FA_UNROLL
-      for (int row = 0; row < kRows; ++row) {
+      for (int set = 0; set < kRows / kTogether; ++set) {
         FA_UNROLL
-        for (int i = 0; i < kScores; ++i) scores[row][i] = results.at(row, i);
+        for (int step = 0; step < kSteps; ++step) {
+          Chunk mixed[kTogether];
+          FA_UNROLL
+          for (int row = set * kTogether; row < (set + 1) * kTogether; ++row) {
+            const Chunk data = load(row_of(row), ScoreTile::chunk_for(step, Unit::group()));
+            FA_UNROLL
+            for (int word = 0; word < kChunkWords; ++word) {
+              const int place = place_of(row, word);
+              mixed[place / kChunkWords][place % kChunkWords] = data[word];
+            }
+          }
+          FA_UNROLL
+          for (int i = 0; i < kTogether; ++i) parking.chunks[set][step][i][arch::lane()] = mixed[i];
+        }
       }
+    }
+
+    template <class Beside = NoWork>
+    FA_DEVICE void score(Scores& scores, const ScoreTile& tile, const Opening& opening,
+                         Beside beside = {}) const {
+      const auto right = [&](int row, int step) {
+        Operand result;
+        FA_UNROLL
+        for (int part = 0; part < Unit::kOperandChunks; ++part) {
+          const unsigned lane =
+              Unit::kOperandChunks == 1 ? arch::lane() : part * kLines + Unit::line();
+          Chunk mixed[kTogether];
+          FA_UNROLL
+          for (int i = 0; i < kTogether; ++i) {
+            mixed[i] = parking_.chunks[row / kTogether][step][i][lane];
+          }
+          FA_UNROLL
+          for (int word = 0; word < kChunkWords; ++word) {
+            const int place = place_of(row, word);
+            result.chunks[part][word] = mixed[place / kChunkWords][place % kChunkWords];
+          }
+        }
+        return result;
+      };
+      Products::score(scores, tile, opening, right, beside);
+    }
+
+    FA_DEVICE void score(Scores& scores, const ScoreTile& tile) const {
+      score(scores, tile, open_scores(tile));
     }
   };
 
@@ -177,22 +242,37 @@ class MatrixProducts {
       }
     }
 
+    // pair(row, i) gives the weights of scores 2i and 2i + 1, packed.
+    template <class Pair, class Beside>
+    FA_DEVICE void add(const SumTile& tile, const Opening& opening, Pair pair, Beside beside) {
+      const auto right = [&](int row, int step) {
+        Chunk run;
+        FA_UNROLL
+        for (int word = 0; word < kChunkWords; ++word) {
+          run[word] = pair(row, step * kChunkWords + word);
+        }
+        return Unit::as_operand(run);
+      };
+      results_.add(tile, opening, right, beside);
+      keep_in_place();
+    }
+
    public:
     FA_DEVICE Sums() { keep_in_place(); }
 
     template <class Weight>
     FA_DEVICE void accumulate(const SumTile& tile, Weight weight) {
-      results_.add(tile, [&](int row, int step) {
-        Chunk run;
-        FA_UNROLL
-        for (int word = 0; word < kChunkWords; ++word) {
-          const int score = step * kChunkElements + 2 * word;
-          const float first = weight(row, score);
-          run[word] = Element::pack_finite(first, weight(row, score + 1));
-        }
-        return Unit::as_operand(run);
-      });
-      keep_in_place();
+      const auto pair = [&](int row, int i) {
+        const float first = weight(row, 2 * i);
+        return Element::pack_finite(first, weight(row, 2 * i + 1));
+      };
+      add(tile, open_sums(tile), pair, NoWork{});
+    }
+
+    template <class Beside>
+    FA_DEVICE void accumulate(const SumTile& tile, const Opening& opening, const Weights& weights,
+                              Beside beside) {
+      add(tile, opening, [&](int row, int i) { return weights[row][i]; }, beside);
     }
 
     FA_DEVICE void scale(int row, float factor) {
@@ -206,17 +286,23 @@ class MatrixProducts {
     }
 
     template <class Store>
-    FA_DEVICE void for_each_chunk(Store store) const {
+    FA_DEVICE void for_each_chunk(Store store_for) const {
       FA_UNROLL
       for (int row = 0; row < kRows; ++row) {
+        const auto store = store_for(row_of(row));
         FA_UNROLL
-        for (int run = 0; run < Dim / kDepth; ++run) {
-          store(row_of(row), kGroups * run + group(),
-                [&](int column) { return results_.at(row, run * kChunkElements + column); });
+        for (int run = 0; run < kSteps; ++run) {
+          float elements[kChunkElements];
+          FA_UNROLL
+          for (int i = 0; i < kChunkElements; ++i) {
+            elements[i] = results_.at(row, run * kChunkElements + i);
+          }
+          const unsigned chunk = SumTile::as_chunk(run, elements);
+          store(chunk, [&](int column) { return elements[column]; });
         }
       }
     }
   };
 };
 
-}  // namespace rocm_fa::tile
+}  // namespace rocm_fa::tile::matrix

@@ -3,9 +3,9 @@
 // dim. They add up their partial scores through shared memory, and otherwise work alone.
 #pragma once
 
+#include "tile/feed.hpp"
 #include "tile/products.hpp"
 #include "tile/rows.hpp"
-#include "tile/staging.hpp"
 
 namespace rocm_fa {
 
@@ -19,6 +19,10 @@ struct Shape {
   int slices = 1;        // waves in a team
   bool compact = false;  // spend instructions to save registers
   int passes = 1;        // over the queries, for dK and dV
+  int parts = 1;         // of a tile, which the products take one at a time
+  int parked = 0;        // resident operands that stay in shared memory, to save registers
+  bool wide = false;     // spend registers to save instructions
+  int occupancy = 1;     // the fewest waves that a SIMD must hold
 };
 
 namespace tile {
@@ -31,13 +35,15 @@ struct Plan {
   static constexpr int kTileRows = TileRows;
   static constexpr int kWaves = S.threads / arch::kWaveSize;
   static constexpr int kSlices = S.slices;
+  static constexpr int kParts = S.parts;
+  static constexpr int kPartRows = TileRows / kParts;
   static constexpr int kWaveRows = GroupRows * kSlices / kWaves;
   static constexpr int kSliceChunks = S.head_dim / kSlices / kChunkElements;
   static_assert(kWaves % kSlices == 0 && kWaveRows * kWaves == GroupRows * kSlices);
 
-  using Products = tile::Products<Element, S.head_dim / kSlices, kWaveRows, TileRows, S.compact>;
+  using Products =
+      tile::Products<Element, S.head_dim / kSlices, kWaveRows, kPartRows, S.compact, S.wide>;
   using Scores = typename Products::Scores;
-  using Resident = typename Products::Resident;
   using Sums = typename Products::Sums;
 
   static FA_DEVICE int slice() { return unsigned(arch::wave()) % kSlices; }
@@ -51,30 +57,53 @@ struct Plan {
   class Tile {
     using ScoreTile = typename Products::ScoreTile;
     using SumTile = typename Products::SumTile;
-    [[no_unique_address]] OnlyIf<ForScores, ScoreTile[kSlices]> scores_;
-    [[no_unique_address]] OnlyIf<ForSums, SumTile[kSlices]> sums_;
+    using First = Either<ForSums, SumTile, ScoreTile>;
+    static constexpr bool kTwice = ForScores && ForSums && !Products::kOneForm;
+    First first_[kParts][kSlices];
+    [[no_unique_address]] OnlyIf<kTwice, ScoreTile[kParts][kSlices]> second_;
 
    public:
-    static constexpr int kPatchRows = ForSums ? SumTile::kPatchRows : ScoreTile::kPatchRows;
-    static constexpr int kAcross = ForSums ? SumTile::kAcross : ScoreTile::kAcross;
+    static constexpr int kPatchRows = First::kPatchRows;
+    static constexpr int kAcross = First::kAcross;
+    static constexpr int kApart = kTwice ? ScoreTile::rows_apart() / kPatchRows : 1;
+    static constexpr bool kVerbatim = First::kVerbatim;
 
-    FA_DEVICE const ScoreTile& for_scores() const { return scores_[slice()]; }
-    FA_DEVICE const SumTile& for_sums() const { return sums_[slice()]; }
+    FA_DEVICE const SumTile& for_sums(int part = 0) const { return first_[part][slice()]; }
+    FA_DEVICE const ScoreTile& for_scores(int part = 0) const {
+      if constexpr (kTwice) {
+        return second_[part][slice()];
+      } else {
+        return first_[part][slice()];
+      }
+    }
+
+    FA_DEVICE Chunk& at(unsigned row, unsigned chunk) {
+      return first_[row / kPartRows][chunk / kSliceChunks].at(row % kPartRows,
+                                                              chunk % kSliceChunks);
+    }
 
     template <class... Chunks>
     FA_DEVICE void store(unsigned patch, unsigned chunk, Chunks... rows) {
+      constexpr int kPartPatches = kPartRows / kPatchRows;
+      const unsigned part = kParts == 1 ? 0 : patch / kPartPatches;
       const unsigned slice = kSlices == 1 ? 0 : chunk / kSliceChunks;
+      patch -= part * kPartPatches;
       chunk -= slice * kSliceChunks;
-      if constexpr (ForSums) sums_[slice].store(patch, chunk, rows...);
-      if constexpr (ForScores) {
+      first_[part][slice].store(patch, chunk, rows...);
+      if constexpr (kTwice) {
         unsigned row = patch * kPatchRows;
-        (scores_[slice].store(row++, chunk, rows), ...);
+        (second_[part][slice].store(row++, chunk, rows), ...);
       }
     }
   };
 
-  template <class AnyTile>
-  using Staging = tile::Staging<AnyTile, TileRows, S.head_dim, S.threads>;
+  template <class AnyTile, int Columns = S.head_dim>
+  using Staging = tile::Staging<AnyTile, TileRows, Columns, S.threads>;
+
+  template <class AnyTile, int Columns = S.head_dim, class Source>
+  static FA_DEVICE auto feed(Source source, int first) {
+    return Feed<Staging<AnyTile, Columns>, Source>(source, first);
+  }
 
   // Where teams add up their scores. It lives in shared memory, and serves once between barriers.
   class Exchange {
@@ -111,33 +140,61 @@ struct Plan {
     }
   };
 
-  // Loads this wave's slice of the rows at address(row), passing each chunk through `change`.
-  template <class Address, class Change>
-  static FA_DEVICE Resident load(Address address, int dim, Change change) {
-    return Resident([&](int row, int chunk) {
-      return change(load_chunk(address(row), slice() * kSliceChunks + chunk, dim));
-    });
-  }
+  // Shared memory for the resident rows of all waves, if they are to be parked there.
+  template <bool Wanted>
+  struct Parking {};
+  template <bool Wanted>
+    requires Wanted
+  struct Parking<Wanted> {
+    typename Products::Parking waves[kWaves];
+  };
 
-  template <class Address>
-  static FA_DEVICE Resident load(Address address, int dim) {
-    return load(address, dim, [](Chunk data) { return data; });
+  // Loads this wave's slice of the rows at address(row), times `sign`.
+  template <bool Parked, class Address>
+  static FA_DEVICE auto load(Parking<Parked>& parking, Address address, int dim, Sign sign = {}) {
+    const auto keep = [&](auto chunk_at) FA_INLINE {
+      const auto own = [&](int row, unsigned chunk) {
+        return chunk_at(address(row), slice() * kSliceChunks + chunk);
+      };
+      if constexpr (Parked) {
+        return typename Products::Parked(own, parking.waves[arch::wave()]);
+      } else {
+        return typename Products::Resident(own);
+      }
+    };
+    if (!S.general && dim == S.head_dim && sign.is_positive()) [[likely]] {
+      return keep([](const char* row, unsigned chunk) {
+        return reinterpret_cast<const Chunk*>(row)[chunk];
+      });
+    }
+    return keep(
+        [&](const char* row, int chunk) { return sign.times(load_chunk(row, chunk, dim)); });
   }
 
   // Stores this wave's slice of its first `count` rows at address(row), as elements or as fp32.
   template <bool Wide = false, class Address>
   static FA_DEVICE void store(const Sums& sums, Address address, int count, int dim) {
+    if (!S.general && !Wide && dim == S.head_dim && count == kWaveRows) [[likely]] {
+      return sums.for_each_chunk([&](int row) {
+        Chunk* const chunks = reinterpret_cast<Chunk*>(address(row)) + slice() * kSliceChunks;
+        return [=](unsigned chunk, auto element) { chunks[chunk] = pack_chunk<Element>(element); };
+      });
+    }
     dim = arch::opaque(dim);
-    sums.for_each_chunk([&](int row, int chunk, auto element) {
-      chunk += slice() * kSliceChunks;
-      if (row >= count || chunk * kChunkElements >= dim) return;
-      if constexpr (Wide) {
-        auto* const wide = reinterpret_cast<Vector<float, 4>*>(address(row)) + 2 * chunk;
-        wide[0] = {element(0), element(1), element(2), element(3)};
-        wide[1] = {element(4), element(5), element(6), element(7)};
-      } else {
-        reinterpret_cast<Chunk*>(address(row))[chunk] = pack_chunk<Element>(element);
-      }
+    sums.for_each_chunk([&](int row) {
+      Chunk* const chunks = reinterpret_cast<Chunk*>(address(row));
+      const int wanted = row < count ? unsigned(dim) / kChunkElements : 0;
+      return [=](int chunk, auto element) {
+        chunk += slice() * kSliceChunks;
+        if (chunk >= wanted) return;
+        if constexpr (Wide) {
+          auto* const wide = reinterpret_cast<Vector<float, 4>*>(chunks) + 2 * chunk;
+          wide[0] = {element(0), element(1), element(2), element(3)};
+          wide[1] = {element(4), element(5), element(6), element(7)};
+        } else {
+          chunks[chunk] = pack_chunk<Element>(element);
+        }
+      };
     });
   }
 };

@@ -1,16 +1,16 @@
 // Attention's two products, between the rows that a wave keeps in registers and a tile of rows
 // that passes through shared memory. In the forward pass those are queries and keys.
 //
-// Products<Element, Dim, WaveRows, TileRows, Compact> hides how lanes share the work. Scores have a
-// row for each resident row and a column for each row of the tile. A lane owns kRows of those rows,
-// and kScores scores in each.
+// `Products` hides how lanes share the work. Scores have a row for each resident row and a column
+// for each row of the tile. A lane owns kRows of those rows, and kScores scores in each.
 //
 //   row_of(row)                       one of the lane's rows, within the wave
-//   first_column() + column_step(i)   the column of score i
+//   first_column() + column_step(i)   the column of score i; runs of kAdjacentScores are adjacent
 //   across_row(x, combine)            combines x over the lanes that own the same row
 //   kPacksWeights                     whether weights are rounded to the element type
 //
 //   ScoreTile, SumTile          a tile as each product wants it; `Staging` fills them
+//   kOneForm                    whether a SumTile also serves as a ScoreTile
 //
 //   Resident(load)              lives in registers; load(row, chunk) supplies it
 //     score(scores, tile)         S = Q K^T
@@ -18,7 +18,15 @@
 //   Sums                        lives in registers, and starts at zero
 //     accumulate(tile, weight)    O += P V; asks once for each weight(row, i)
 //     scale(row, factor)
-//     for_each_chunk(store)       calls store(row, chunk, element), where element(0..7) is a float
+//     for_each_chunk(store_for)   calls store_for(row)(chunk, element); element(0..7) are floats
+//
+// A matrix unit also offers:
+//
+//   Parked(load, parking)       like Resident, but it lives in shared memory
+//   open_scores, open_sums      start to read a tile, ahead of its product
+//
+// Given such an opening, `score` and `accumulate` call beside(gap) after each instruction, and
+// `accumulate` takes its Weights ready packed.
 #pragma once
 
 #include "arch/arch.hpp"
@@ -31,11 +39,11 @@
 
 namespace rocm_fa::tile {
 
-template <class Element, int Dim, int WaveRows, int TileRows, bool Compact>
+template <class Element, int Dim, int WaveRows, int TileRows, bool Compact, bool Wide>
 #if FA_HAS_MATRIX_UNIT
-using Products = MatrixProducts<Element, Dim, WaveRows, TileRows, Compact>;
+using Products = matrix::Products<Element, Dim, WaveRows, TileRows, Compact, Wide>;
 #else
-using Products = DotProducts<Element, Dim, WaveRows, TileRows>;
+using Products = DotProducts<Element, Dim, WaveRows, TileRows, Wide>;
 #endif
 
 // Calls visit(row, i) for each of a lane's scores.

@@ -12,8 +12,8 @@ struct Rows {
   long long stride;  // in bytes
 
   FA_DEVICE Rows(const TensorArgument& tensor, int batch, int head, int first_row = 0)
-      : data(tensor.data + batch * tensor.batch_stride + head * tensor.head_stride +
-             first_row * tensor.row_stride),
+      : data(tensor.data + unsigned(batch) * tensor.batch_stride +
+             unsigned(head) * tensor.head_stride + unsigned(first_row) * tensor.row_stride),
         stride(tensor.row_stride) {}
 
   FA_DEVICE char* operator[](int row) const { return data + row * stride; }
@@ -24,12 +24,27 @@ struct Rows {
   }
 };
 
+// The bytes from the start of one row to the end of the `count`th.
+FA_DEVICE int span_of(int count, unsigned stride, int dim) {
+  return (count - 1) * stride + unsigned(dim) / kChunkElements * kChunkBytes;
+}
+
 // A chunk of a row that is `dim` elements long. Chunks past its end read as zeros.
 FA_DEVICE Chunk load_chunk(const char* row, int chunk, int dim) {
-  const int last = dim / kChunkElements - 1;
+  const int last = unsigned(dim) / kChunkElements - 1;
   const Chunk data = reinterpret_cast<const Chunk*>(row)[min(chunk, last)];
   return chunk <= last ? data : Chunk{};
 }
+
+// The sign of a factor, which multiplies elements exactly.
+struct Sign {
+  float factor = 1;
+
+  FA_DEVICE bool is_positive() const { return factor > 0; }
+  FA_DEVICE Chunk times(Chunk elements) const {
+    return (elements & (factor == 0 ? 0 : ~Word{0})) ^ (factor < 0 ? 0x8000'8000 : 0);
+  }
+};
 
 // Rounds element(0..7) to a chunk.
 template <class Element, class Source>

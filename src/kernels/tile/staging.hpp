@@ -1,5 +1,4 @@
-// Moves tiles from global to shared memory through registers, so that a tile's loads are in flight
-// while the one before it is in use. The whole workgroup takes part.
+// Moves a tile from global to shared memory. The whole workgroup takes part.
 #pragma once
 
 #include "arch/arch.hpp"
@@ -7,31 +6,67 @@
 
 namespace rocm_fa::tile {
 
-// A thread moves patches one chunk wide. The tile says how high they are (kPatchRows), and how many
-// threads should lie side by side (kAcross).
+// A thread moves patches one chunk wide. The tile says how high they are (kPatchRows), how many
+// threads should lie side by side (kAcross), how many patches further down the next such threads
+// should be (kApart), and whether it stores chunks unchanged (kVerbatim).
+//
+// `load` and `gather` bring them into registers, where they wait for `store`. Where kDirect is set,
+// a `Copier` does the same with no stop on the way.
 template <class Tile, int TileRows, int Columns, int Threads>
 class Staging {
+ public:
+  using Destination = Tile;
+  static constexpr int kRows = TileRows;
+  static constexpr bool kDirect = arch::kCopiesDirectly && Tile::kVerbatim;
+
+ private:
   static constexpr int kPatchRows = Tile::kPatchRows;
-  static constexpr int kAcross = min(Tile::kAcross, Threads);
   static constexpr int kChunks = Columns / kChunkElements;
+  static constexpr int kAcross = min(kDirect ? kChunks : Tile::kAcross, Threads);
   static constexpr int kDown = TileRows / kPatchRows;
   static constexpr int kBusy = min(Threads, kDown* kChunks);  // a small tile leaves threads idle
   static constexpr int kPatches = kDown * kChunks / kBusy;    // for each thread
   static_assert(kPatches * kBusy == kDown * kChunks, "The tile must divide among the threads.");
   static_assert(kChunks % kAcross == 0 && kBusy % kAcross == 0);
-  static_assert(TileRows * kMaxTileRowStride < 1LL << 31);
+  static_assert(TileRows * kMaxTileRowStride <= 1LL << 31);
   static constexpr unsigned kNowhere = 1u << 31;  // past the end of any window
 
   // Patches run down a stripe `kAcross` chunks wide, then down the next stripe. Either a round of
   // all threads is whole stripes or a stripe is whole rounds, so the two terms never carry.
   static constexpr int kStripe = kDown * kAcross;
   static_assert(kBusy % kStripe == 0 || kStripe % kBusy == 0);
+  static FA_DEVICE constexpr int down_step(int patch) { return patch * kBusy % kStripe / kAcross; }
   static FA_DEVICE unsigned down(int patch) {
-    return arch::thread() % kStripe / kAcross + patch * kBusy % kStripe / kAcross;
+    const unsigned own = arch::thread() % kStripe / kAcross;
+    const unsigned flip = (own ^ own / Tile::kApart) % 2;  // swaps two bits
+    return (own ^ flip * (Tile::kApart | 1)) + down_step(patch);
   }
   static FA_DEVICE unsigned chunk(int patch) {
     const unsigned stripe = arch::thread() / kStripe + patch * kBusy / kStripe;
     return stripe * kAcross + arch::thread() % kAcross;  // past the last chunk in an idle thread
+  }
+  static FA_DEVICE bool idle() { return kBusy < Threads && arch::thread() >= kBusy; }
+
+  // Calls move(patch, i, chunk) with the chunk for row i of each patch. All the rows are looked up
+  // before the first is read.
+  template <class Address, class Move>
+  static FA_DEVICE void for_each_gathered(Address address, int dim, int first, int end, Move move) {
+    first = arch::opaque(first);
+    const Chunk* rows[kPatches][kPatchRows];
+    FA_UNROLL
+    for (int patch = 0; patch < kPatches; ++patch) {
+      FA_UNROLL
+      for (int i = 0; i < kPatchRows; ++i) {
+        const int row = first + down(patch) * kPatchRows + i;
+        rows[patch][i] = reinterpret_cast<const Chunk*>(address(min(row, end - 1)));
+      }
+    }
+    FA_UNROLL
+    for (int patch = 0; patch < kPatches; ++patch) {
+      const int column = min(chunk(patch), arch::opaque(dim / kChunkElements - 1));
+      FA_UNROLL
+      for (int i = 0; i < kPatchRows; ++i) move(patch, i, rows[patch][i][column]);
+    }
   }
 
   Chunk patches_[kPatches][kPatchRows];
@@ -40,10 +75,15 @@ class Staging {
   // Starts to load the tile at row `first`. Rows from `end` on and columns from `dim` on become
   // zeros, and are not read. (Rows that overlap may repeat data from earlier rows instead.)
   FA_DEVICE void load(const Rows& rows, int dim, int first, int end) {
-    const int stride = rows.stride;
+    const unsigned stride = rows.stride;
     const int count = min(end - first, TileRows);
-    const int row_bytes = dim / kChunkElements * kChunkBytes;
-    const arch::Window window(rows[first], count > 0 ? (count - 1) * stride + row_bytes : 0);
+    load({rows.data + 1ULL * unsigned(first) * stride, count > 0 ? span_of(count, stride, dim) : 0},
+         stride, dim);
+  }
+
+  // The same, for a tile whose rows are those in the window.
+  FA_DEVICE void load(const arch::Window& window, unsigned stride, int dim) {
+    const int row_bytes = span_of(1, stride, dim);
     FA_UNROLL
     for (int patch = 0; patch < kPatches; ++patch) {
       const int column_bytes = chunk(patch) * kChunkBytes;
@@ -59,28 +99,14 @@ class Staging {
   // chunk repeat where `load` gives zeros. Needs first < end.
   template <class Address>
   FA_DEVICE void gather(Address address, int dim, int first, int end) {
-    first = arch::opaque(first);
-    const Chunk* rows[kPatches][kPatchRows];
-    FA_UNROLL
-    for (int patch = 0; patch < kPatches; ++patch) {
-      FA_UNROLL
-      for (int i = 0; i < kPatchRows; ++i) {
-        const int row = first + down(patch) * kPatchRows + i;
-        rows[patch][i] = reinterpret_cast<const Chunk*>(address(min(row, end - 1)));
-      }
-    }
-    FA_UNROLL
-    for (int patch = 0; patch < kPatches; ++patch) {
-      const int column = min(chunk(patch), arch::opaque(dim / kChunkElements - 1));
-      FA_UNROLL
-      for (int i = 0; i < kPatchRows; ++i) patches_[patch][i] = rows[patch][i][column];
-    }
+    for_each_gathered(address, dim, first, end,
+                      [&](int patch, int i, const Chunk& data) { patches_[patch][i] = data; });
   }
 
   FA_DEVICE void store(Tile& tile) const {
-    if (kBusy < Threads && arch::thread() >= kBusy) return;
+    if (idle()) return;
     FA_UNROLL
-    for (int patch = 0; patch < kPatches; ++patch) {
+    for (int patch = kPatches - 1; patch >= 0; --patch) {  // so that one wait covers all the loads
       if constexpr (kPatchRows == 1) {
         tile.store(down(patch), chunk(patch), patches_[patch][0]);
       } else {
@@ -88,6 +114,40 @@ class Staging {
       }
     }
   }
+
+  class Copier {
+    Chunk* own_;  // where the thread's first patch goes
+    Tile& tile_;
+
+    // A row's place moves its bits, so the thread's and the patch's parts of it add up.
+    FA_DEVICE void copy(int patch, const void* from, bool wanted) const {
+      static_assert(kAcross == kChunks && (kBusy & (kBusy - 1)) == 0);
+      arch::copy(own_[&tile_.at(down_step(patch), 0) - &tile_.at(0, 0)], from, wanted);
+    }
+
+   public:
+    explicit FA_DEVICE Copier(Tile& tile) : own_(&tile.at(down(0), chunk(0))), tile_(tile) {}
+
+    FA_DEVICE void load(const Rows& rows, int dim, int first, int end) const {
+      if (idle()) return;
+      const unsigned stride = rows.stride;
+      const unsigned top = arch::opaque(first + down(0));
+      const int count = int(chunk(0) * kChunkElements) < dim ? end - top : 0;
+      const char* from = rows.data + chunk(0) * kChunkBytes + 1ULL * top * stride;
+      FA_UNROLL
+      for (int patch = 0; patch < kPatches; ++patch) {
+        copy(patch, from, down_step(patch) < count);
+        from += arch::opaque(kBusy / kAcross * stride);
+      }
+    }
+
+    template <class Address>
+    FA_DEVICE void gather(Address address, int dim, int first, int end) const {
+      if (idle()) return;
+      for_each_gathered(address, dim, first, end,
+                        [&](int patch, int, const Chunk& data) { copy(patch, &data, true); });
+    }
+  };
 };
 
 }  // namespace rocm_fa::tile

@@ -1,0 +1,90 @@
+// A softmax that weighs scores before it has looked at them.
+//
+// It guesses that the reference still serves, so the weights need not wait for a maximum, and can
+// be made beside a product. Their sum shows whether the guess was good, since no weight exceeds it.
+// If not, they are made again with care.
+#pragma once
+
+#include "attention/softmax.hpp"
+
+namespace rocm_fa::attention {
+
+template <class Element, class Products>
+class SpeculativeSoftmax : public Softmax<Element, Products> {
+  using Base = Softmax<Element, Products>;
+  static constexpr int kRows = Products::kRows;
+  static constexpr int kScores = Products::kScores;
+  static constexpr float kLimit = 1 << (Base::kLift + Base::kSlack);
+
+ public:
+  struct Guess {
+    typename Products::Scores scores;
+    typename Products::Weights weights;
+    float unpacked[kRows][kScores];
+    float sums[kRows];
+  };
+
+  // With an infinite offset every guess fails, which is right until there is a reference.
+  explicit FA_DEVICE SpeculativeSoftmax(float unit) : Base(unit) {
+    FA_UNROLL
+    for (auto& row : this->rows_) row.offset = kInfinity;
+  }
+
+  // Does the share of the weighing that falls in this gap. None falls in the first `Skip`.
+  template <int Skip, class Gap>
+  FA_DEVICE void guess(Guess& guess, Gap gap) const {
+    gap.template spread<kRows * kScores, Skip>([&](int step) { take_step(guess, step); });
+  }
+
+  // Makes sure of the weights, and adds them to the sums of their rows.
+  FA_DEVICE void settle(Guess& guess, typename Products::Sums& output) {
+    bool failed = false;
+    FA_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      collect(guess, row, kScores - 1);
+      guess.sums[row] = arch::opaque(guess.sums[row]);  // or the branch would gain an `else`
+      failed |= !(guess.sums[row] <= kLimit);           // so that NaN fails
+    }
+    FA_UNROLL
+    for (auto& row : guess.weights) {
+      FA_UNROLL
+      for (Word& pair : row) pair = arch::opaque(pair);  // or they would be packed after the branch
+    }
+    if (arch::any_lane(failed)) [[unlikely]] {
+      FA_UNROLL
+      for (int row = 0; row < kRows; ++row) redo(guess, row, output);
+    }
+    FA_UNROLL
+    for (int row = 0; row < kRows; ++row) this->rows_[row].sum += guess.sums[row];
+  }
+
+ private:
+  // A weight is collected one step after it is made, by when it is ready.
+  FA_DEVICE void take_step(Guess& guess, int step) const {
+    const int row = step / kScores, i = step % kScores;
+    guess.unpacked[row][i] = this->weight_of(row, guess.scores[row][i]);
+    if (i > 0) collect(guess, row, i - 1);
+  }
+
+  static FA_DEVICE void collect(Guess& guess, int row, int i) {
+    const float* const weights = guess.unpacked[row];
+    guess.sums[row] = i == 0 ? weights[0] : guess.sums[row] + weights[i];
+    if (i % 2 == 0) return;
+    guess.weights[row][i / 2] =
+        Element::pack_finite(Base::for_product(weights[i - 1]), Base::for_product(weights[i]));
+  }
+
+  FA_DEVICE void redo(Guess& guess, int row, typename Products::Sums& output) {
+    auto& state = this->rows_[row];
+    // A row that guessed well keeps its reference, so that no other row can change its bits.
+    const float discount = guess.sums[row] <= kLimit ? kInfinity : 0;
+    const float peak = Base::peak_of(guess.scores[row]) - discount;  // a choice here would spill
+    output.scale(row, this->move_reference(state, peak, guess.scores[row]));
+    FA_UNROLL
+    for (int i = 0; i < kScores; ++i) take_step(guess, row * kScores + i);
+    collect(guess, row, kScores - 1);
+    if (state.trigger == -kInfinity) state.offset = kInfinity;  // the reference is huge
+  }
+};
+
+}  // namespace rocm_fa::attention

@@ -1,0 +1,87 @@
+// The RowSummary of each score's query, in the two forms that `differentiate` takes.
+//
+//   each(visit)   calls visit(row, i, summary) for each of a lane's scores
+//   any_huge()    whether any summary in the wave has a reference to subtract
+#pragma once
+
+#include "arguments/backward.hpp"
+#include "tile/products.hpp"
+
+namespace rocm_fa::backward {
+
+// Where the rows are queries, a lane keeps the summaries of its own.
+template <class Products>
+struct RowSummaries {
+  RowSummary rows[Products::kRows];
+
+  template <class Visit>
+  FA_DEVICE void each(Visit visit) const {
+    tile::for_each_score<Products>([&](int row, int i) { visit(row, i, rows[row]); });
+  }
+
+  FA_DEVICE bool any_huge() const {
+    bool huge = false;
+    FA_UNROLL
+    for (const RowSummary& summary : rows) huge |= summary.reference != 0;
+    return arch::any_lane(huge);
+  }
+};
+
+// Where the columns are queries, their summaries are a tile in shared memory. It lies field by
+// field, so that a run of columns is one wide read. A summary is a chunk, so `Staging` can move it.
+template <class Products, int Queries>
+class alignas(kChunkBytes) SummaryTile {
+  static constexpr int kRun = Products::kAdjacentScores;
+  using Run = Vector<float, min(kRun, kChunkWords)>;
+  static constexpr int kWidth = sizeof(Run) / sizeof(float);
+  static_assert(sizeof(RowSummary) == kChunkBytes &&
+                __builtin_offsetof(RowSummary, reference) == 0);
+  float fields_[kChunkWords][Queries];
+
+ public:
+  static constexpr int kPatchRows = 1;
+  static constexpr int kAcross = 1;
+  static constexpr int kApart = 1;
+  static constexpr bool kVerbatim = false;
+
+  FA_DEVICE void store(unsigned query, unsigned, Chunk summary) {
+    FA_UNROLL
+    for (int i = 0; i < kChunkWords; ++i) fields_[i][query] = bits_as<float>(summary[i]);
+  }
+
+  // The compiler drops the reads of the fields that `visit` does not use.
+  template <class Visit>
+  FA_DEVICE void each(Visit visit) const {
+    FA_UNROLL
+    for (int first = 0; first < Products::kScores; first += kRun) {
+      Run runs[kChunkWords][kRun / kWidth];
+      FA_UNROLL
+      for (int field = 0; field < kChunkWords; ++field) {
+        const float* const own = fields_[field] + Products::first_column();
+        FA_UNROLL
+        for (int i = 0; i < kRun / kWidth; ++i) {
+          runs[field][i] = reinterpret_cast<const Run*>(own + Products::column_step(first))[i];
+        }
+      }
+      FA_UNROLL
+      for (int row = 0; row < Products::kRows; ++row) {
+        FA_UNROLL
+        for (int i = 0; i < kRun; ++i) {
+          const auto at = [&](int field) { return runs[field][i / kWidth][i % kWidth]; };
+          visit(row, first + i, RowSummary{at(0), at(1), at(2), at(3)});
+        }
+      }
+    }
+  }
+
+  FA_DEVICE bool any_huge() const {
+    bool huge = false;
+    FA_UNROLL
+    for (int first = 0; first < Queries; first += arch::kWaveSize) {
+      huge |= fields_[0][(first + arch::lane()) % Queries] != 0;
+    }
+    return arch::any_lane(huge);
+  }
+};
+
+}  // namespace rocm_fa::backward

@@ -1,0 +1,107 @@
+// The overlapped schedule of the forward pass, for lean instances. A tile is two halves, so that
+// each of its four products has other work to run beside it:
+//
+//   product                 beside it
+//   score the first half    deliver this tile's V
+//   score the second half   weigh the first
+//   accumulate the first    weigh the second
+//   accumulate the second   deliver the next tile's K
+#pragma once
+
+#include "attention/speculation.hpp"
+#include "tile/plan.hpp"
+
+namespace rocm_fa::forward {
+
+template <class Plan>
+struct Overlapped {
+  using Products = typename Plan::Products;
+  using Keys = typename Plan::template Tile<true, false>;
+  using Values = typename Plan::template Tile<false, true>;
+  using Softmax = attention::SpeculativeSoftmax<typename Plan::Element, Products>;
+  static_assert(Plan::kParts == 2 && Plan::kSlices == 1 && !Plan::kShape.general);
+
+  struct Shared {
+    Values values;  // first, since its stores can add only small offsets to an address
+    Keys keys;
+  };
+
+  static FA_DEVICE void run(Shared& shared, const attention::Walk<Plan>& walk,
+                            attention::Range range, auto& keys, auto& values, const auto& queries,
+                            Softmax& softmax, typename Plan::Sums& output, auto, auto mask) {
+    constexpr int kTile = Plan::kTileRows;
+    int key = range.begin;
+    keys.deliver(shared.keys, key);
+    arch::barrier();  // K is complete
+
+    // A wave still does its share of delivering the tiles that it does not see.
+    const auto pass_on_until = [&](int end) {
+      FA_ROLLED
+      for (; key < end; key += kTile) {
+        values.deliver(shared.values, key);
+        arch::barrier();
+        keys.deliver(shared.keys, key + kTile);
+        arch::barrier();
+      }
+    };
+
+    const attention::Range seen = walk.wave_tiles();
+    pass_on_until(seen.begin);
+
+    // Each product opens the next, once it has read its own tile.
+    auto opening = Products::open_scores(shared.keys.for_scores(0));
+    const auto take_tile = [&]<bool Edge>() FA_INLINE {
+      typename Softmax::Guess first, second;
+      const bool masks = Edge && walk.masks(key);
+      const auto refill = [](auto& feed, int first) {
+        Edge ? feed.refill(first) : feed.refill_whole();
+      };
+      const auto deliver_keys = [&](auto gap) {
+        if (gap.is_first()) keys.store(shared.keys, key + kTile);
+        if (gap.is_second()) refill(keys, key + kTile);
+      };
+
+      queries.score(first.scores, shared.keys.for_scores(0), opening, [&](auto gap) {
+        if (gap.is_first()) values.store(shared.values, key);
+        if (gap.ends_reading()) opening = Products::open_scores(shared.keys.for_scores(1));
+      });
+      queries.score(second.scores, shared.keys.for_scores(1), opening, [&](auto gap) {
+        if (gap.is_first()) refill(values, key);  // while the first scores are on their way
+        if (gap.ends_reading()) {
+          arch::barrier();  // V is complete, and every wave has finished reading K
+          opening = Products::open_sums(shared.values.for_sums(0));
+        }
+        if (masks && gap.is_second()) mask(first.scores, key);
+        softmax.template guess<1>(first, gap);
+      });
+
+      softmax.settle(first, output);
+      if (masks) mask(second.scores, key + kTile / 2);
+      output.accumulate(shared.values.for_sums(0), opening, first.weights, [&](auto gap) {
+        if constexpr (arch::kBarrierWaitsForLoads) deliver_keys(gap);  // far from the next barrier
+        if (gap.ends_reading()) opening = Products::open_sums(shared.values.for_sums(1));
+        softmax.template guess<0>(second, gap);
+      });
+      softmax.settle(second, output);
+      output.accumulate(shared.values.for_sums(1), opening, second.weights, [&](auto gap) {
+        if constexpr (!arch::kBarrierWaitsForLoads) deliver_keys(gap);
+        if (gap.ends_reading()) {
+          arch::barrier();  // the next K is complete, and every wave has finished reading V
+          opening = Products::open_scores(shared.keys.for_scores(0));
+        }
+      });
+    };
+
+    // Inner tiles need no mask, and load only whole tiles. Edges come before them and after them.
+    attention::Range inner = walk.unmasked_tiles();
+    inner.end = min(inner.end, (range.end & -kTile) - 2 * kTile);
+    FA_ROLLED
+    for (int end = inner.empty() ? seen.end : inner.begin; key < seen.end; end = seen.end) {
+      for (; key < end; key += kTile) take_tile.template operator()<true>();
+      for (; key < inner.end; key += kTile) take_tile.template operator()<false>();
+    }
+    pass_on_until(range.end);
+  }
+};
+
+}  // namespace rocm_fa::forward

@@ -1,0 +1,81 @@
+// The plain schedule of the forward pass: score a tile, update the softmax, accumulate. It takes
+// every feature and every head dim.
+#pragma once
+
+#include "attention/softmax.hpp"
+#include "tile/plan.hpp"
+
+namespace rocm_fa::forward {
+
+template <class Plan>
+struct Plain {
+  using Keys = typename Plan::template Tile<true, false>;
+  using Values = typename Plan::template Tile<false, true>;
+  using Softmax = attention::Softmax<typename Plan::Element, typename Plan::Products>;
+
+  // Shared memory holds a tile of K and one of V. If they do not both fit, they take turns.
+  static constexpr bool kTakeTurns =
+      sizeof(Keys) + sizeof(Values) + sizeof(typename Plan::Exchange) > arch::kSharedBytes;
+  static_assert(!kTakeTurns || Plan::kSlices > 1, "Taking turns needs the barrier of a team.");
+  static_assert(Plan::kParts == 1);
+
+  struct Tiles {
+    union {
+      Keys keys;
+      [[no_unique_address]] OnlyIf<kTakeTurns, Values> values_in_turn;
+    };
+    [[no_unique_address]] OnlyIf<!kTakeTurns, Values> values_apart;
+
+    FA_DEVICE Values& values() {
+      if constexpr (kTakeTurns) {
+        return values_in_turn;
+      } else {
+        return values_apart;
+      }
+    }
+  };
+
+  struct Shared {
+    Tiles tiles[tile::kBuffers];
+    [[no_unique_address]] typename Plan::Exchange exchange;
+  };
+
+  // adjust(scores, key) applies the features, and gives what dropout kept. mask(scores, key) hides
+  // the keys outside the band.
+  static FA_DEVICE void run(Shared& shared, const attention::Walk<Plan>& walk,
+                            attention::Range range, auto& keys, auto& values, const auto& queries,
+                            Softmax& softmax, typename Plan::Sums& output, auto adjust, auto mask) {
+    const auto pairs = [&](Tiles& tiles, auto visit) {
+      visit(keys, tiles.keys);
+      if constexpr (!kTakeTurns) visit(values, tiles.values());
+    };
+    const auto use = [&](Tiles& tiles, int key) FA_INLINE {
+      if (walk.skips(key)) return;
+
+      // Score.
+      typename Plan::Scores scores;
+      queries.score(scores, tiles.keys.for_scores());
+      shared.exchange.offer(scores);
+      shared.exchange.meet();  // every wave has also finished reading the keys
+      shared.exchange.total(scores);
+      if constexpr (kTakeTurns) {
+        values.deliver(tiles.values(), key);
+        arch::barrier();  // the values are complete
+      }
+
+      // Apply the features, and mask an edge tile.
+      const auto kept = adjust(scores, key);
+      if (walk.masks(key)) mask(scores, key);
+
+      // Update the softmax, and accumulate.
+      softmax.admit(scores, output);
+      output.accumulate(tiles.values().for_sums(), [&](int row, int i) {
+        const float weight = softmax.weigh(row, scores[row][i]);
+        return Softmax::for_product(kept(row, i) ? weight : 0);
+      });
+    };
+    tile::stream<Plan::kTileRows>(shared.tiles, range.begin, range.end, pairs, use);
+  }
+};
+
+}  // namespace rocm_fa::forward

@@ -1,0 +1,120 @@
+// Brings the tiles of a walk into shared memory, ahead of their use.
+#pragma once
+
+#include "arch/arch.hpp"
+#include "tile/staging.hpp"
+
+namespace rocm_fa::tile {
+
+// The tiles of one tensor, in order. source(staging, first) has a `Staging` load the one at row
+// `first`. Loads through registers run a tile ahead. A direct copy starts when it is due.
+template <class Staging, class Source>
+class Feed {
+  using Tile = typename Staging::Destination;
+  Staging staging_;
+  Source source_;
+
+ public:
+  FA_DEVICE Feed(Source source, int first) : source_(source) { refill(first - Staging::kRows); }
+
+  // Puts the tile at row `first` in its place, where it is complete after the next barrier.
+  FA_DEVICE void deliver(Tile& tile, int first) {
+    store(tile, first);
+    refill(first);
+  }
+
+  // The two halves of `deliver`, for a schedule that puts other work between them.
+  FA_DEVICE void store(Tile& tile, int first) {
+    if constexpr (Staging::kDirect) {
+      typename Staging::Copier copier(tile);
+      source_(copier, first);
+    } else {
+      staging_.store(tile);
+    }
+  }
+  FA_DEVICE void refill(int first) {
+    if constexpr (!Staging::kDirect) source_(staging_, first + Staging::kRows);
+  }
+
+  // The same, where the tile to load is known to be whole.
+  FA_DEVICE void refill_whole() {
+    if constexpr (!Staging::kDirect) source_.load_whole(staging_);
+  }
+};
+
+// The source of a feed whose rows lie evenly. Since tiles come in order, it can step from one
+// window to the next, which is cheaper than working each one out.
+template <int TileRows>
+class EvenRows {
+  Rows rows_;
+  int dim_;
+  int end_;
+  int last_tile_;
+  char* next_;
+  int last_bytes_;
+
+ public:
+  // `begin` is a multiple of the tile.
+  FA_DEVICE EvenRows(Rows rows, int dim, int begin, int end)
+      : rows_(rows),
+        dim_(dim),
+        end_(end),
+        last_tile_((end - 1) & -TileRows),
+        next_(rows.data + 1ULL * unsigned(begin) * unsigned(rows.stride)),
+        last_bytes_(begin < end ? span_of(end - last_tile_, rows.stride, dim) : 0) {
+    static_assert((TileRows & (TileRows - 1)) == 0);
+  }
+
+  template <class Staging>
+  FA_DEVICE void operator()(Staging& staging, int first) {
+    if constexpr (requires { typename Staging::Destination; }) {
+      const int whole = span_of(TileRows, rows_.stride, dim_);
+      load_next(staging, first < last_tile_ ? whole : first == last_tile_ ? last_bytes_ : 0);
+    } else {
+      staging.load(rows_, dim_, first, end_);  // a Copier, which needs no window
+    }
+  }
+
+  FA_DEVICE void load_whole(auto& staging) {
+    load_next(staging, span_of(TileRows, rows_.stride, dim_));
+  }
+
+ private:
+  FA_DEVICE void load_next(auto& staging, int bytes) {
+    const unsigned stride = rows_.stride;
+    staging.load({next_, bytes}, stride, dim_);
+    next_ += TileRows * stride;
+  }
+};
+
+// Direct copies have no registers to wait in, so they need a second buffer.
+inline constexpr int kBuffers = arch::kCopiesDirectly ? 2 : 1;
+
+// Calls use(buffer, first) for each tile from row `begin` to `end`, once it is in the buffer.
+// pairs(buffer, visit) calls visit(feed, tile) for each of the buffer's tiles.
+template <int Step, class Buffer, class Pairs, class Use>
+FA_DEVICE void stream(Buffer (&buffers)[kBuffers], int begin, int end, Pairs pairs, Use use) {
+  if constexpr (kBuffers == 1) {
+    for (int first = begin; first < end; first += Step) {
+      arch::barrier();  // every wave has finished reading the previous tile
+      pairs(buffers[0], [&](auto& feed, auto& tile) { feed.store(tile, first); });
+      arch::barrier();  // the tile is complete
+      pairs(buffers[0], [&](auto& feed, auto&) { feed.refill(first); });
+      use(buffers[0], first);
+    }
+  } else {
+    const auto deliver = [&](Buffer& buffer, int first) {
+      pairs(buffer, [&](auto& feed, auto& tile) { feed.deliver(tile, first); });
+    };
+    if (begin >= end) return;
+    arch::barrier();  // every wave has finished with any earlier walk
+    deliver(buffers[0], begin);
+    for (int first = begin, turn = 0; first < end; first += Step, turn ^= 1) {
+      arch::barrier();  // this tile is complete, and every wave has finished reading the previous
+      if (first + Step < end) deliver(buffers[turn ^ 1], first + Step);
+      use(buffers[turn], first);
+    }
+  }
+}
+
+}  // namespace rocm_fa::tile
