@@ -40,9 +40,11 @@ class Outcome:
 def run_pytest(
     installed: Install, target: str, arguments: Sequence[str | Path], *, alone: bool = False
 ) -> Outcome:
-    """A run that is `alone` has the terminal. Any other has its output kept, and one thread."""
+    """A run that is `alone` has the terminal. Any other has its output kept."""
     start = time.monotonic()
     environment = {**installed.environment([target]), TARGET_VARIABLE: target}
+    # The tensors are tiny, and on a busy machine OpenMP's threads spin as they wait for each other.
+    environment["OMP_NUM_THREADS"] = "1"
     with scratch_directory() as scratch:
         tally = Path(scratch, "tally.json")
         command: list[str | Path] = [
@@ -56,7 +58,7 @@ def run_pytest(
         if alone:
             status, output = run_in_foreground(command, env=environment), ""
         else:
-            environment.update(OMP_NUM_THREADS="1", PYTHONIOENCODING="utf-8")
+            environment["PYTHONIOENCODING"] = "utf-8"
             done = subprocess.run(
                 command,
                 env=environment,
