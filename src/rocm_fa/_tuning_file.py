@@ -1,12 +1,15 @@
 """The file in which `python -m rocm_fa tune` keeps its choices for one model of GPU."""
 
+import contextlib
 import ctypes
 import hashlib
+import itertools
 import json
 import os
 import re
+import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -93,14 +96,35 @@ class TuningFile(NamedTuple):
         content = json.dumps(header | {"choices": rows}, indent=2) + "\n"
         if len(content) > _MAX_BYTES:
             raise OSError(f"The file would have more than {_MAX_BYTES} bytes. Remove some choices.")
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        partial = self.path.with_suffix(f".{os.getpid()}.partial")
-        try:
+        with self._partial() as partial:
             with partial.open("wb") as file:
                 file.write(content.encode())
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(self.path)
+            partial.replace(self._real_path)
+
+    def check_writable(self) -> None:
+        """Raise the OSError that `write` would, before time is spent on tuning."""
+        with self._partial() as partial:
+            partial.touch()
+
+    def keep_copy(self) -> Path:
+        """Copy the file to a name that no earlier copy has."""
+        suffixes = (f".json.old{number if number > 1 else ''}" for number in itertools.count(1))
+        copy = next(path for path in map(self.path.with_suffix, suffixes) if not path.exists())
+        return shutil.copyfile(self.path, copy)
+
+    @property
+    def _real_path(self) -> Path:
+        """A file that is a link, as into a folder of dotfiles, stays one."""
+        return Path(os.path.realpath(self.path))
+
+    @contextlib.contextmanager
+    def _partial(self) -> Iterator[Path]:
+        partial = self._real_path.with_suffix(f".{os.getpid()}.partial")
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
         finally:
             partial.unlink(missing_ok=True)
 

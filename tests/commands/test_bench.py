@@ -67,6 +67,7 @@ def test_the_models_have_their_published_sizes():
     ("line", "words"),
     [
         ("bench fluxx", "no model 'fluxx': choose from llama-prefill"),
+        ("bench Flux, wan,sdxxl", "no model 'sdxxl'"),
         ("bench --causal", "need a --shape"),
         ("bench --shape 1,2,3", "not four sizes"),
         ("bench --shape 1,-2,3,64", "'-2' is not a whole number"),

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from rocm_fa._cli.doctor import _default_device_problems
 from tests.host.abi import LIBRARY
 
 CRASH = "import os; os.abort()"
@@ -104,6 +105,28 @@ def test_an_unusable_first_gpu_is_to_be_hidden(machine, target):
     assert problem_with(report, "set HIP_VISIBLE_DEVICES=1.")
 
 
+def test_the_gpu_to_keep_is_named_as_the_machine_numbers_it():
+    report = {"runs_on": [1], "environment": {"CUDA_VISIBLE_DEVICES": "2, 5"}}
+    assert next(_default_device_problems(report)).endswith("HIP_VISIBLE_DEVICES=5.")
+    report["environment"]["HIP_VISIBLE_DEVICES"] = "3,4"
+    assert next(_default_device_problems(report)).endswith("HIP_VISIBLE_DEVICES=4.")
+
+
+def test_a_crash_on_one_gpu_does_not_condemn_the_next(machine, target):
+    machine.devices = [target, target]
+    machine.in_children("""
+        import os
+        from rocm_fa._cli.gpu import probe
+        def attend(findings, ordinal, real=probe._try_attention):
+            real(findings, ordinal) if ordinal else os._exit(134)
+        probe._try_attention = attend
+    """)
+    status, report = machine.report("doctor")
+    assert (status, report["runs_on"]) == (0, [1])
+    assert "driver" in problem_with(report, "while trying attention on GPU 0")
+    assert problem_with(report, "set HIP_VISIBLE_DEVICES=1.")
+
+
 def test_a_wrong_result_means_that_attention_cannot_run(machine):
     machine.spoil("decode_f16_d64", r"v_exp_f32", "v_log_f32")
     status, report = machine.report("doctor")
@@ -122,10 +145,26 @@ def test_overlapping_wheels_are_all_to_be_removed(bare, target):
         assert shlex.split(removal)[0] == str(bare.install.python)
 
 
-def test_a_copy_that_hides_the_wheel_is_named(bare):
-    shutil.copytree(bare.packages / "rocm_fa", bare.folder / "copy/rocm_fa")
+def test_a_project_of_a_like_name_is_left_alone(bare):
+    bare.write("rocm_faiss-1.0.dist-info/METADATA", "")
+    assert "faiss" not in bare.command("doctor").stdout
+
+
+def test_an_egg_of_upstream_is_known_for_what_it_is(bare):
+    shutil.rmtree(dist_info(bare, "flash_attn"))
+    egg = bare.packages / "flash_attn-2.7.4-py3.11-linux-x86_64.egg"
+    egg.mkdir()
+    (bare.packages / "flash_attn").rename(egg / "flash_attn")
+    bare.write("easy-install.pth", egg.name)
+    assert "2.7.4 in" in problem_with(bare.report("doctor")[1], "is not rocm-fa's flash_attn")
+
+
+@pytest.mark.parametrize("package", ["rocm_fa", "flash_attn"])
+def test_a_copy_that_hides_the_wheel_is_named(bare, package):
+    shutil.copytree(bare.packages / package, bare.folder / "copy" / package)
     bare.variables["PYTHONPATH"] = str(bare.folder / "copy")
-    assert "PYTHONPATH" in problem_with(bare.report("doctor")[1], "which hides")
+    problem = problem_with(bare.report("doctor")[1], "which hides")
+    assert f"imports {package} from" in problem and "PYTHONPATH" in problem
 
 
 @pytest.mark.parametrize(

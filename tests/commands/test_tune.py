@@ -12,7 +12,7 @@ import rocm_fa
 from rocm_fa import _native, _replay, _tuning
 from rocm_fa._cli.gpu.time_tiles import winner
 from rocm_fa._tuning_file import Choice, Key, TuningFile, UnusableFileError
-from tests.host.support import seeded
+from tests.host.support import linux_only, seeded
 
 TINY = ("--shape", "1,140,1,64", "--seconds", "0.01")
 DEFAULT = "fwd_f16_d64"
@@ -67,6 +67,30 @@ def test_a_damaged_file_is_kept_aside_and_replaced(machine, file, others):
     assert {path.read_text() for path in file.path.parent.iterdir() if path != file.path} == {
         "my notes"
     }
+
+
+def test_no_kept_copy_is_overwritten(file):
+    file.path.parent.mkdir()
+    for text in ("first", "second"):
+        file.path.write_text(text)
+        file.keep_copy()
+    copies = sorted(file.path.parent.glob("*.old*"))
+    assert [copy.read_text() for copy in copies] == ["first", "second"]
+
+
+@linux_only
+def test_a_file_that_is_a_link_stays_one(file, tmp_path):
+    file.path.parent.mkdir()
+    file.path.symlink_to(tmp_path / "dotfiles.json")
+    file.write(choices := {KEY: Choice(DEFAULT, None)})
+    assert file.path.is_symlink() and file.read() == choices
+
+
+def test_a_folder_that_cannot_be_written_is_refused_before_any_timing(machine):
+    (machine.folder / "tuning").write_text("a file")
+    result = machine.command("tune", *TINY, "--json")
+    assert result.returncode == 1 and "Preparing" not in result.stderr
+    assert "Set ROCM_FA_TUNING_DIR" in json.loads(result.stdout)["error"]
 
 
 def test_nothing_is_written_unasked(machine, file):

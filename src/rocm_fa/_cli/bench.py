@@ -4,30 +4,37 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from rocm_fa._cli import child, races, workloads
-from rocm_fa._cli.console import Record, new_report, progress, show
+from rocm_fa._cli.console import Record, progress, show
 
 
 def main(options: Namespace) -> int:
+    report = races.begin("bench")
+    try:
+        _measure(report, options)
+        status = races.status(report, judged=1)
+    except child.StoppedError as error:
+        report["stopped"], status = str(error), error.status
+    show(report, options.json, _render)
+    return status
+
+
+def _measure(report: Record, options: Namespace) -> None:
     waiting = workloads.chosen(options)
-    report = new_report("bench", workloads=[], stopped=None)
     crashed: dict[str, str] = {}
-    while waiting and not report["stopped"]:
+    settings = {"device": options.device, "seconds": options.seconds, "crashed": crashed}
+    while waiting:
         rival = None
-        settings = {"device": options.device, "seconds": options.seconds, "crashed": crashed}
         try:
             for event in child.events("time_rivals", options.timeout, items=waiting, **settings):
                 rival = event.pop("rival", None)
                 if races.collect(report, event):
                     waiting = waiting[1:]
         except child.StoppedError as error:
-            if not rival:
-                races.stop(report, error)
-                continue
+            if not rival or isinstance(error, child.CancelledError):
+                raise
             # On a card that it does not support, another's kernel may abort. Go on without it.
             crashed[rival] = str(error)
             progress(f"{error} Leaving it out.")
-    show(report, options.json, _render)
-    return races.status(report, judged=1)
 
 
 def _render(report: Record) -> Iterator[str]:

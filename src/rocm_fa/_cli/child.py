@@ -3,6 +3,7 @@
 A damaged library, a mismatched driver or a faulting kernel stops a process without an exception.
 """
 
+import contextlib
 import importlib
 import json
 import queue
@@ -10,16 +11,20 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Iterator
 from typing import IO
 
-from rocm_fa._cli.console import CommandError, Record, progress
+from rocm_fa._cli.console import INTERRUPTED, CommandError, Record, progress
 
 # Libraries print too, on either stream. Only the text after this mark is an event.
 _MARK = "\x1erocm-fa\x1e"
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as child; child.serve()"
 _KEPT_LINES = 20
+# They decide what Python loads and writes as it starts. ComfyUI's portable build uses -s.
+_FLAGS = {"-I": "isolated", "-E": "ignore_environment", "-s": "no_user_site", "-S": "no_site"}
+_FLAGS["-B"] = "dont_write_bytecode"
 
 
 class StoppedError(CommandError):
@@ -27,18 +32,25 @@ class StoppedError(CommandError):
 
     def __init__(self, how: str, step: str, output: list[str]) -> None:
         super().__init__(f"Python {how} while {step}.")
-        self.output = output
+        self.output = output[:_KEPT_LINES]
+
+
+class CancelledError(StoppedError):
+    """The user pressed Ctrl-C, perhaps at a hang. What is known so far is worth a report."""
+
+    status = INTERRUPTED
 
 
 def events(job: str, patience: float, **arguments: object) -> Iterator[Record]:
     """Yield what `work(**arguments)` yields, in the module `job` of the `gpu` package.
 
     An event's "step" tells what the child does next. It is shown as progress, and named in the
-    error if the child dies, or sends nothing for `patience` seconds.
+    error if the child dies, or sends nothing for `patience` seconds more than the event's "lasts".
     """
     request = json.dumps([job, arguments])
+    flags = [flag for flag, name in _FLAGS.items() if getattr(sys.flags, name)]
     process = subprocess.Popen(
-        [sys.executable, "-X", "faulthandler", "-c", _BOOTSTRAP, request, *sys.path],
+        [sys.executable, *flags, "-X", "faulthandler", "-c", _BOOTSTRAP, request, *sys.path],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -46,29 +58,41 @@ def events(job: str, patience: float, **arguments: object) -> Iterator[Record]:
     received: queue.SimpleQueue[Record | None] = queue.SimpleQueue()
     output: list[str] = []
     threading.Thread(target=_read, args=(process.stdout, received, output), daemon=True).start()
-    step = "starting"
+    step, lasts = "starting", 0.0
     try:
-        while (event := received.get(timeout=patience)) is not None:
+        while (event := _next(received, patience + lasts)) is not None:
+            lasts = event.pop("lasts", 0.0)
             if "refusal" in event:
                 raise CommandError(event["refusal"])
             if "exception" in event:
-                raise StoppedError(f"raised {event['exception']}", step, output[:_KEPT_LINES])
+                raise StoppedError(f"raised {event['exception']}", step, output)
             if "finished" in event:
                 return
             if "step" in event:
                 step = event.pop("step")
                 progress(f"{step[0].upper()}{step[1:]}")
             yield event
-        raise StoppedError(_death(process.wait(patience)), step, output[:_KEPT_LINES])
+        raise StoppedError(_death(process.wait(patience)), step, output)
     except (queue.Empty, subprocess.TimeoutExpired):
         how = f"hung for {patience:g} s (--timeout sets that limit)"
-        raise StoppedError(how, step, output[:_KEPT_LINES]) from None
+        raise StoppedError(how, step, output) from None
+    except KeyboardInterrupt:
+        raise CancelledError("was interrupted", step, output) from None
     finally:
         process.kill()
         try:
             process.wait(5)
         except subprocess.TimeoutExpired:
             progress(f"Process {process.pid} does not end. The GPU's driver may have hung.")
+
+
+def _next(received: queue.SimpleQueue[Record | None], patience: float) -> Record | None:
+    """It waits in short spells, since on Windows Ctrl-C does not end a wait."""
+    deadline = time.monotonic() + patience
+    while time.monotonic() < deadline:
+        with contextlib.suppress(queue.Empty):
+            return received.get(timeout=0.1)
+    return received.get_nowait()
 
 
 def _read(stream: IO[bytes], received: queue.SimpleQueue[Record | None], output: list[str]) -> None:
@@ -97,8 +121,11 @@ def serve() -> None:
     """The child's side."""
 
     def send(event: Record) -> None:
-        print(f"{_MARK}{json.dumps(event)}", flush=True)
+        # In one piece, lest a runtime's thread log into it. Unbuffered, print would send two.
+        sys.stdout.write(f"{_MARK}{json.dumps(event)}\n")
+        sys.stdout.flush()
 
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and ends this process
     job, arguments = json.loads(sys.argv[1])
     try:
         for event in importlib.import_module(f"{__package__}.gpu.{job}").work(**arguments):

@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 REPORT_FORMAT = 1
+INTERRUPTED = 130  # the exit status that shells give to Ctrl-C
 
 Record = dict[str, Any]  # data that JSON can hold
 
 
 class CommandError(Exception):
     """The command cannot do its work. The message has the cause and the remedy."""
+
+    status = 1
 
 
 def progress(text: str) -> None:

@@ -17,6 +17,16 @@ _DRIVER_REMEDY = (
     "Unset HSA_OVERRIDE_GFX_VERSION if it is set, update the GPU's driver, and check that this "
     "ROCm release supports the GPU."
 )
+_REINSTALL = "{} Reinstall the rocm-fa wheel."
+# What a crash or a hang means, in each part of the examination.
+_STOPS = {
+    "": _REINSTALL,
+    "pytorch": "PyTorch is broken: {} Install a ROCm build.",
+    "library": _REINSTALL,
+    "machine": "{} " + _DRIVER_REMEDY,
+    "attention": "{} " + _DRIVER_REMEDY,
+    "others": "{} Install a build of PyTorch for this GPU's target.",
+}
 
 
 def main(options: Namespace) -> int:
@@ -48,14 +58,13 @@ def _examine(patience: float, skipped: list[str]) -> Record:
     try:
         for event in child.events("probe", patience, skipped=skipped):
             findings, part = event["findings"], event["part"]
+    except child.CancelledError:
+        raise
     except child.StoppedError as error:
-        if part == "pytorch":
+        kind = part.partition(" ")[0]  # a GPU's ordinal may follow
+        if kind in ("pytorch", "attention", "others"):
             findings = _examine(patience, [*skipped, part])
-            findings["problems"].insert(0, f"PyTorch is broken: {error} Install a ROCm build.")
-        elif part in ("", "library"):
-            findings["problems"].append(f"{error} Reinstall the rocm-fa wheel.")
-        else:
-            findings["problems"].append(f"{error} {_DRIVER_REMEDY}")
+        findings["problems"].insert(0, _STOPS[kind].format(error))
     return findings
 
 
@@ -79,7 +88,9 @@ def _with_exact_fix(problem: str) -> str:
 
 def _default_device_problems(report: Record) -> Iterator[str]:
     if report["runs_on"] and 0 not in report["runs_on"]:
-        visible = report["environment"].get("HIP_VISIBLE_DEVICES", "").split(",")
+        # HIP reads the second variable only in place of the first.
+        lists = (report["environment"].get(f"{name}_VISIBLE_DEVICES") for name in ("HIP", "CUDA"))
+        visible = next(filter(None, lists), "").split(",")
         ordinal = report["runs_on"][0]
         value = visible[ordinal].strip() if ordinal < len(visible) else ordinal
         yield (

@@ -4,6 +4,7 @@ import base64
 import csv
 import hashlib
 import importlib.util
+import re
 import shlex
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from typing import NamedTuple
 PACKAGE = Path(__file__).resolve().parents[1]
 
 _OUR_LABEL = "+rocmfa."  # in our flash_attn wheel's version; rocm-fa's own follows it
+# flash_attn_3 and rocm_faiss are other projects.
+_DISTRIBUTIONS = {"rocm_fa": "rocm_fa(_.+)?", "flash_attn": "flash_attn"}
 
 
 class Install(NamedTuple):
@@ -36,10 +39,12 @@ def find(package: str) -> list[Install]:
     """The distributions named after a package, in the order in which Python searches."""
     found = []
     for folder in dict.fromkeys(Path(entry).resolve() for entry in sys.path):
-        for info in sorted(folder.glob(f"{package}*.*-info")):
+        # `python setup.py install`, the usual way to build upstream's for ROCm, leaves an egg.
+        infos = [folder] if folder.suffix == ".egg" else folder.glob(f"{package}*.*-info")
+        for info in sorted(infos):
             # The folder's name tells this much even if the metadata in it is damaged.
-            name, _, version = info.stem.partition("-")
-            if package == "rocm_fa" or name == package:  # flash_attn_3 is another project
+            name, version, *_ = *info.stem.split("-"), ""
+            if re.fullmatch(_DISTRIBUTIONS[package], name):
                 digests = dict(_recorded(info / "RECORD", package))
                 found.append(Install(name.replace("_", "-"), version, folder, digests))
     return found
@@ -78,10 +83,7 @@ def package_problems(installs: list[Install], damaged: list[str], wanted: str) -
             f"all, repeating that until pip finds none, and install one:{repair}"
         )
     elif installs and installs[0].location != PACKAGE.parent:
-        yield (
-            f"Python imports rocm_fa from {PACKAGE}, which hides {installs[0]}. Leave that folder, "
-            "or take it out of PYTHONPATH."
-        )
+        yield _hiding(PACKAGE, installs[0])
     if damaged:
         more = f" and {len(damaged) - 3} more" if len(damaged) > 3 else ""
         yield (
@@ -93,6 +95,7 @@ def package_problems(installs: list[Install], damaged: list[str], wanted: str) -
 def flash_attn_problems(installs: list[Install], version: str | None) -> Iterator[str]:
     """`version` is that of rocm-fa, if it is known."""
     repair = reinstallation(["flash-attn"], "flash-attn")
+    place = _imported_from("flash_attn")
     if len(installs) > 1:
         yield (
             f"{len(installs)} flash_attn packages are installed: {'; '.join(map(str, installs))}. "
@@ -107,13 +110,27 @@ def flash_attn_problems(installs: list[Install], version: str | None) -> Iterato
         yield f"{installs[0]} does not belong with rocm-fa {version}. Replace it:{repair}"
     elif installs and installs[0].changed_files():
         yield f"Files of {installs[0]} are missing or were overwritten. Reinstall it:{repair}"
-    elif not installs and (spec := importlib.util.find_spec("flash_attn")):
-        place = next(iter(spec.submodule_search_locations or ()), spec.origin)
+    elif installs and place and place.parent != installs[0].location:
+        yield _hiding(place, installs[0])
+    elif place and not installs:
         yield (
             f"flash_attn can be imported from {place}, but no distribution owns it, and "
             "transformers fails on that. Move it away, and install ours:"
             f"{reinstallation([], 'flash-attn')}"
         )
+
+
+def _imported_from(package: str) -> Path | None:
+    spec = importlib.util.find_spec(package)
+    place = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
+    return Path(place).parent.resolve() / Path(place).name if place else None
+
+
+def _hiding(place: Path, install: Install) -> str:
+    return (
+        f"Python imports {place.stem} from {place}, which hides {install}. Leave that folder, "
+        "or take it out of PYTHONPATH."
+    )
 
 
 def _recorded(record: Path, package: str) -> Iterator[tuple[str, str]]:

@@ -3,11 +3,21 @@
 import platform
 from collections.abc import Iterator
 
+from rocm_fa import _diagnosis
 from rocm_fa._cli.console import Record, table
 
 
 def system() -> Record:
     return {"python": platform.python_version(), "system": platform.platform()}
+
+
+def unexamined() -> Record:
+    """A report's `machine` and `device`, until the child process has told them."""
+    return {"machine": {**system(), **_diagnosis.blank(), "emulated": False}, "device": None}
+
+
+def subject(report: Record) -> str:
+    return "nothing" if report["device"] is None else f"GPU {report['device']}"
 
 
 def describe(machine: Record, *more: tuple[str, str]) -> list[str]:

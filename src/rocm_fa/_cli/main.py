@@ -5,10 +5,9 @@ import importlib
 import re
 from argparse import ArgumentParser, ArgumentTypeError
 
-from rocm_fa._cli.console import CommandError, progress
+from rocm_fa._cli.console import INTERRUPTED, CommandError, new_report, progress, show
 from rocm_fa._cli.workloads import MODELS
 
-_INTERRUPTED = 130
 _DTYPE_NAMES = {"fp16": "f16", "float16": "f16", "half": "f16", "bfloat16": "bf16"}
 _MAX_SECONDS = 86400
 
@@ -28,10 +27,12 @@ def main(arguments: list[str]) -> int:
         options.parser.error(str(error))
     except CommandError as error:
         progress(f"error: {error}")
+        if options.json:
+            show(new_report(options.command, error=str(error)), True, iter)
+        return error.status
     except KeyboardInterrupt:
         progress("Interrupted.")
-        return _INTERRUPTED
-    return 1
+        return INTERRUPTED
 
 
 def _end_of_own_options(arguments: list[str]) -> int:

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Iterator
 
 from rocm_fa._cli import machine
-from rocm_fa._cli.child import StoppedError
-from rocm_fa._cli.console import Record, table
+from rocm_fa._cli.console import Record, new_report, table
 from rocm_fa._cli.workloads import Workload
+
+
+def begin(command: str, **fields: object) -> Record:
+    return new_report(command, workloads=[], stopped=None, **machine.unexamined(), **fields)
 
 
 def collect(report: Record, event: Record) -> bool:
@@ -16,23 +19,16 @@ def collect(report: Record, event: Record) -> bool:
     return bool(race)
 
 
-def stop(report: Record, error: StoppedError) -> None:
-    """Keep what was measured, if the work has begun."""
-    if "machine" not in report:
-        raise error
-    report["stopped"] = str(error)
-
-
 def status(report: Record, judged: int | None = None) -> int:
     """Zero if something was timed, and of the first `judged` entrants none was wrong or failed."""
     states = {entry["state"] for race in report["workloads"] for entry in race["entrants"][:judged]}
     is_idle = all(race["too_large"] for race in report["workloads"])
-    return int(bool(report["stopped"] or is_idle or states - {"timed"}))
+    return int(bool(is_idle or states - {"timed"}))
 
 
 def render(report: Record, remark: Callable[[Record], str | None]) -> Iterator[str]:
     caveat = ", EMULATED: the times say nothing of a GPU" * report["machine"]["emulated"]
-    yield from machine.describe(report["machine"], ("Timed", f"GPU {report['device']}{caveat}"))
+    yield from machine.describe(report["machine"], ("Timed", machine.subject(report) + caveat))
     for race in report["workloads"]:
         yield f"\n{Workload(*map(race.__getitem__, Workload._fields))}"
         rows = [("", "ms", "TFLOP/s", "GB/s", "Speed-up"), *map(_row, race["entrants"])]

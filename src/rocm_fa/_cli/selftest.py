@@ -16,15 +16,15 @@ def main(options: Namespace) -> int:
     start = time.monotonic()
     scope = {"quick": options.quick, "dtype": options.dtype, "head_dim": options.head_dim}
     report = new_report("selftest", passed=False, **scope, kernels=[], checks=[], stopped=None)
+    report |= machine.unexamined()
+    failure = 1
     try:
         for event in child.events("check_kernels", options.timeout, device=options.device, **scope):
             if "check" in event:
                 report["checks"].append(event.pop("check"))
             report |= event
     except child.StoppedError as error:
-        if not report["kernels"]:
-            raise
-        report["stopped"] = [str(error), *error.output]
+        report["stopped"], failure = [str(error), *error.output], error.status
 
     launched = {kernel for check in report["checks"] for kernel in check["kernels"]}
     report["not_launched"] = [kernel for kernel in report["kernels"] if kernel not in launched]
@@ -32,7 +32,7 @@ def main(options: Namespace) -> int:
     report["passed"] = is_complete and all(check["passed"] for check in report["checks"])
     report["seconds"] = round(time.monotonic() - start, 1)
     show(_without_home(report), options.json, _render)
-    return 0 if report["passed"] else 1
+    return 0 if report["passed"] else failure
 
 
 def _without_home(value: Any) -> Any:
@@ -49,7 +49,7 @@ def _render(report: Record) -> Iterator[str]:
     checks, kernels = report["checks"], report["kernels"]
     failed = [check for check in checks if not check["passed"]]
     rows = [
-        ("Tested", f"GPU {report['device']}{_scope(report)}, in {report['seconds']:.0f} s"),
+        ("Tested", f"{machine.subject(report)}{_scope(report)}, in {report['seconds']:.0f} s"),
         ("Launched", f"{len(kernels) - len(report['not_launched'])} of {len(kernels)} kernels"),
         ("Checks", f"{len(checks) - len(failed)} passed, {len(failed)} failed"),
     ]

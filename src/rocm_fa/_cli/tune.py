@@ -4,20 +4,21 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from rocm_fa._cli import child, races, workloads
-from rocm_fa._cli.console import Record, new_report, show
+from rocm_fa._cli.console import Record, show
 
 
 def main(options: Namespace) -> int:
     items = workloads.chosen(options)
-    report = new_report("tune", workloads=[], file=None, stopped=None)
+    report = races.begin("tune", file=None)
     settings = {"device": options.device, "seconds": options.seconds, "saves": not options.dry_run}
     try:
         for event in child.events("time_tiles", options.timeout, items=items, **settings):
             races.collect(report, event)
+        status = races.status(report)
     except child.StoppedError as error:
-        races.stop(report, error)
+        report["stopped"], status = str(error), error.status
     show(report, options.json, _render)
-    return races.status(report)
+    return status
 
 
 def _render(report: Record) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The problems that `bench` and `tune` time."""
 
+import re
 from argparse import ArgumentError, Namespace
 from typing import NamedTuple
 
@@ -55,7 +56,7 @@ MODELS = {
 def chosen(options: Namespace) -> list[Workload]:
     if not options.shape and (options.keys or options.kv_heads or options.causal):
         raise ArgumentError(None, "--keys, --kv-heads and --causal need a --shape")
-    workloads = [_model(name) for name in options.models]
+    workloads = [_model(name) for name in re.findall(r"[^,;\s][^,;]*", ",".join(options.models))]
     workloads += (_custom(options, *shape) for shape in options.shape)
     workloads = workloads or list(MODELS.values())
     return [item._replace(dtype=options.dtype or item.dtype) for item in dict.fromkeys(workloads)]

@@ -23,7 +23,7 @@ _RUNS = 3  # of each check. A race or a missed hazard seldom gives the same bits
 def work(
     device: int | None, quick: bool, dtype: str | None, head_dim: int | None
 ) -> Iterator[Record]:
-    ordinal, machine = open_device(device)
+    ordinal = yield from open_device(device)
     target = _native.device(ordinal).target
     shipped = [kernel for kernel in _native.kernels() if kernel.target == target]
     head_dims = sorted({kernel.head_dim for kernel in shipped} - {0})
@@ -34,7 +34,7 @@ def work(
         for kernel in shipped
         if dtype in (None, _TYPE_NAMES.get(kernel.type)) and head_dim in (None, kernel.head_dim)
     ]
-    yield {"machine": machine, "device": ordinal, "kernels": wanted}
+    yield {"kernels": wanted}
 
     plan = [
         (case, name, dim)

@@ -1,5 +1,7 @@
 """The GPU that a command works on."""
 
+from collections.abc import Generator
+
 import torch
 
 from rocm_fa import _pytorch_build, _stand_in, diagnose
@@ -13,8 +15,9 @@ def place_of(ordinal: int) -> torch.device:
     return torch.device("cpu") if _stand_in.is_bound() else torch.device("cuda", ordinal)
 
 
-def open_device(wanted: int | None) -> tuple[int, Record]:
-    """Make a GPU current, by default the first usable one. Return it and the machine's record."""
+def open_device(wanted: int | None) -> Generator[Record, None, int]:
+    """Make a GPU current, by default the first usable one, and tell the parent of the machine."""
+    yield {"step": "asking the HIP runtime for its GPUs"}
     machine = system() | diagnose()
     usable = [device["ordinal"] for device in machine["devices"] if device["usable"]]
     if not usable or _pytorch_build.complaint(torch):
@@ -26,9 +29,10 @@ def open_device(wanted: int | None) -> tuple[int, Record]:
             "tells why."
         )
     machine["emulated"] = _stand_in.is_bound()
+    yield {"machine": machine, "device": ordinal}
     if not machine["emulated"]:
         torch.cuda.set_device(ordinal)
-    return ordinal, machine
+    return ordinal
 
 
 def first_line(error: Exception) -> str:

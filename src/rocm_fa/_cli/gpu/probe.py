@@ -32,12 +32,13 @@ def work(skipped: list[str]) -> Iterator[Record]:
             _tuning_file.TuningFile.of_device(ordinal).read()
         except _tuning_file.UnusableFileError as error:
             findings["problems"].append(error.advice())
-        if findings["pytorch"]:
-            yield begin("attention", f"trying attention on GPU {ordinal}")
+        if findings["pytorch"] and (part := f"attention {ordinal}") not in skipped:
+            yield begin(part, f"trying attention on GPU {ordinal}")
             _try_attention(findings, ordinal)
     for ordinal in findings["runs_on"]:
-        yield begin("others", f"trying PyTorch's own kernels on GPU {ordinal}")
-        _try_pytorch(findings, ordinal)
+        if (part := f"others {ordinal}") not in skipped:
+            yield begin(part, f"trying PyTorch's own kernels on GPU {ordinal}")
+            _try_pytorch(findings, ordinal)
     yield {"part": "", "findings": findings}
 
 

@@ -74,8 +74,9 @@ class Race:
     def leave_out(self, name: str, reason: str, state: str = "unavailable") -> None:
         self._entrants[name] = {"name": name, "state": state, "reason": reason}
 
-    def run(self, seconds: float) -> list[Record]:
+    def run(self, seconds: float) -> Generator[Record, None, list[Record]]:
         """Give each entrant's median time. They take turns, so a drifting clock favours none."""
+        yield {"step": "timing those that are right", "lasts": seconds * len(self._works)}
         once = {name: self._time(name, 1) for name in self._works}
         rounds = _ROUNDS if max(once.values(), default=0) < seconds else _ROUNDS_IF_SLOW
         times: dict[str, list[float]] = {name: [] for name in once}

@@ -34,8 +34,7 @@ def work(
     items: list[Any], device: int | None, seconds: float, crashed: dict[str, str]
 ) -> Iterator[Record]:
     """An event's "rival" is the one to blame if the process dies in that step."""
-    ordinal, machine = open_device(device)
-    yield {"machine": machine, "device": ordinal}
+    ordinal = yield from open_device(device)
     rivals: dict[str, Attention] = {
         name: _sdpa
         for name, back_end in _BACK_ENDS.items()
@@ -74,8 +73,7 @@ def _conduct(
                 warnings.simplefilter("ignore")  # PyTorch has one for each back end that is off
                 enter(name, function)
 
-    yield {"step": "timing those that are right"}
-    entrants = race.run(seconds)
+    entrants = yield from race.run(seconds)
     own = entrants[0].get("seconds")
     for entry in entrants:
         entry["speedup"] = entry["seconds"] / own if own and "seconds" in entry else None

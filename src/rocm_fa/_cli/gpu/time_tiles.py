@@ -1,7 +1,7 @@
 """The work of `tune`."""
 
+import contextlib
 import functools
-import shutil
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rocm_fa import _abi, _tuning
-from rocm_fa._cli.console import CommandError, Record
+from rocm_fa._cli.console import CommandError, Record, progress
 from rocm_fa._cli.gpu.device import open_device, place_of
 from rocm_fa._cli.gpu.problem import Problem
 from rocm_fa._cli.gpu.race import Events, Race, Work, hold
@@ -21,9 +21,12 @@ _LEAST_SPEEDUP = 1.02  # less may be noise, and is not worth a change in roundin
 
 
 def work(items: list[Any], device: int | None, seconds: float, saves: bool) -> Iterator[Record]:
-    ordinal, machine = open_device(device)
-    yield {"machine": machine, "device": ordinal}
-    conduct = functools.partial(_conduct, seconds, TuningFile.of_device(ordinal) if saves else None)
+    ordinal = yield from open_device(device)
+    file = TuningFile.of_device(ordinal) if saves else None
+    if file:
+        with _saving(file):
+            file.check_writable()
+    conduct = functools.partial(_conduct, seconds, file)
     for item in items:
         yield from hold(Workload(*item), place_of(ordinal), conduct)
 
@@ -46,8 +49,7 @@ def _conduct(seconds: float, file: TuningFile | None, race: Race) -> Events:
         yield {"step": f"checking {kernel}"}
         launch = problem.launcher(kernel)
         race.enter(kernel, launch, functools.partial(result_of, launch))
-    yield {"step": "timing those that are right"}
-    entrants = race.run(seconds)
+    entrants = yield from race.run(seconds)
     times = {entry["name"]: entry["seconds"] for entry in entrants if "seconds" in entry}
     default = times.get(candidates[0])
     for entry in entrants:
@@ -67,16 +69,21 @@ def winner(times: dict[str, float], default: str) -> str | None:
 
 
 def _save(file: TuningFile, key: Key, choice: Choice) -> None:
-    try:
+    with _saving(file):
         try:
             choices = file.read()
         except UnusableFileError as error:
-            kept = shutil.copyfile(file.path, file.path.with_suffix(".json.old"))
-            print(f"{error} A new one replaces it, and it is kept as {kept}.")
+            progress(f"{error} A new one replaces it, and it is kept as {file.keep_copy()}.")
             choices = {}
         file.write(choices | {key: choice})
+
+
+@contextlib.contextmanager
+def _saving(file: TuningFile) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise CommandError(
-            f"The choice cannot be saved in {file.path} ({error}). Set {DIRECTORY_VARIABLE} to a "
-            "folder that you can write, for `tune` and for your programs."
+            f"Choices cannot be saved in {file.path} ({error}). Set {DIRECTORY_VARIABLE} to a "
+            "folder that you can write, for `tune` and for your programs, or add --dry-run."
         ) from None
