@@ -68,6 +68,10 @@ def test_the_models_have_their_published_sizes():
     [
         ("bench fluxx", "no model 'fluxx': choose from llama-prefill"),
         ("bench Flux, wan,sdxxl", "no model 'sdxxl'"),
+        ("bench flux --seconds 1 wann", "no model 'wann'"),
+        ("bench flux --second 1", "bench: error: unrecognized arguments: --second 1"),
+        ("doctor gfx1100", "doctor: error: unrecognized arguments: gfx1100"),
+        ("run -u main.py", "options go before -m rocm_fa"),
         ("bench --causal", "need a --shape"),
         ("bench --shape 1,2,3", "not four sizes"),
         ("bench --shape 1,-2,3,64", "'-2' is not a whole number"),

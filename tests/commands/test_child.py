@@ -4,9 +4,11 @@ import json
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 
+from rocm_fa._cli.main import main
 from tests.host.support import linux_only
 
 
@@ -54,6 +56,12 @@ def test_ctrl_c_ends_both_processes_and_names_the_step(bare, command, job):
 def test_time_that_the_user_asked_for_is_no_hang(bare):
     with_job(bare, "time_tiles", "yield {'step': 'timing', 'lasts': 60}; time.sleep(4)")
     assert bare.report("tune", "--timeout", "3")[1]["stopped"] is None
+
+
+def test_a_python_that_cannot_start_is_a_plain_error(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "removed"))
+    assert main(["selftest", "--json"]) == 1
+    assert "cannot be started" in json.loads(capsys.readouterr().out)["error"]
 
 
 @pytest.mark.parametrize("flag", ["-s", "-I", "-B"])

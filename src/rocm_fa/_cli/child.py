@@ -23,8 +23,13 @@ _MARK = "\x1erocm-fa\x1e"
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as child; child.serve()"
 _KEPT_LINES = 20
 # They decide what Python loads and writes as it starts. ComfyUI's portable build uses -s.
-_FLAGS = {"-I": "isolated", "-E": "ignore_environment", "-s": "no_user_site", "-S": "no_site"}
-_FLAGS["-B"] = "dont_write_bytecode"
+_FLAGS = {
+    "-I": "isolated",
+    "-E": "ignore_environment",
+    "-s": "no_user_site",
+    "-S": "no_site",
+    "-B": "dont_write_bytecode",
+}
 
 
 class StoppedError(CommandError):
@@ -47,14 +52,7 @@ def events(job: str, patience: float, **arguments: object) -> Iterator[Record]:
     An event's "step" tells what the child does next. It is shown as progress, and named in the
     error if the child dies, or sends nothing for `patience` seconds more than the event's "lasts".
     """
-    request = json.dumps([job, arguments])
-    flags = [flag for flag, name in _FLAGS.items() if getattr(sys.flags, name)]
-    process = subprocess.Popen(
-        [sys.executable, *flags, "-X", "faulthandler", "-c", _BOOTSTRAP, request, *sys.path],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    )
+    process = _start(json.dumps([job, arguments]))
     received: queue.SimpleQueue[Record | None] = queue.SimpleQueue()
     output: list[str] = []
     threading.Thread(target=_read, args=(process.stdout, received, output), daemon=True).start()
@@ -84,6 +82,22 @@ def events(job: str, patience: float, **arguments: object) -> Iterator[Record]:
             process.wait(5)
         except subprocess.TimeoutExpired:
             progress(f"Process {process.pid} does not end. The GPU's driver may have hung.")
+
+
+def _start(request: str) -> subprocess.Popen[bytes]:
+    flags = [flag for flag, name in _FLAGS.items() if getattr(sys.flags, name)]
+    try:
+        return subprocess.Popen(
+            [sys.executable, *flags, "-X", "faulthandler", "-c", _BOOTSTRAP, request, *sys.path],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+    except OSError as error:
+        raise CommandError(
+            f"This command works in a second Python, which cannot be started ({error}). "
+            "`rocm_fa.diagnose()` needs none."
+        ) from None
 
 
 def _next(received: queue.SimpleQueue[Record | None], patience: float) -> Record | None:

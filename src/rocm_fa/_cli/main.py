@@ -3,7 +3,7 @@
 import argparse
 import importlib
 import re
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from rocm_fa._cli.console import INTERRUPTED, CommandError, new_report, progress, show
 from rocm_fa._cli.workloads import MODELS
@@ -13,18 +13,15 @@ _MAX_SECONDS = 86400
 
 
 def main(arguments: list[str]) -> int:
-    parser = _parser()
-    # All that follows a program's name is its own, so the parser must not see it.
-    split = _end_of_own_options(arguments)
-    options = parser.parse_args(arguments[:split])
-    options.program = arguments[split:]
+    options = _parse(arguments)
     command = importlib.import_module(f"{__package__}.{options.command}")
     if options.command == "run":
         return int(command.main(options))  # what the program raises is not ours to handle
     try:
         return int(command.main(options))
     except argparse.ArgumentError as error:
-        options.parser.error(str(error))
+        own: ArgumentParser = options.parser
+        own.error(str(error))
     except CommandError as error:
         progress(f"error: {error}")
         if options.json:
@@ -33,6 +30,19 @@ def main(arguments: list[str]) -> int:
     except KeyboardInterrupt:
         progress("Interrupted.")
         return INTERRUPTED
+
+
+def _parse(arguments: list[str]) -> Namespace:
+    # All that follows a program's name is its own, so the parser must not see it.
+    split = _end_of_own_options(arguments)
+    options, rest = _parser().parse_known_args(arguments[:split])
+    options.program = arguments[split:]
+    if "models" in options and not any(word.startswith("-") for word in rest):
+        options.models += rest  # argparse takes only those that stand together
+    elif rest:
+        hint = ". Python's own options go before -m rocm_fa" * (options.command == "run")
+        options.parser.error(f"unrecognized arguments: {' '.join(rest)}{hint}")
+    return options
 
 
 def _end_of_own_options(arguments: list[str]) -> int:
