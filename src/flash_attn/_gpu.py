@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 
 from rocm_fa import attention_backward, flash_attn_with_kvcache
 from rocm_fa._dispatch import attend, present
+from rocm_fa._ops import draw_in_graph, draw_rng_state, is_observed
 from rocm_fa._options import Options, read_length, read_options, read_switch
 from rocm_fa._passes import Wanted
 from rocm_fa._rules import check_device, check_dtype, check_rank, check_shape, check_tensor
@@ -215,7 +216,11 @@ def _forward(
     _check_out(out, q, tensors["v"])
     rng_state = q.new_zeros(2, dtype=torch.int64)
     if options.dropout_p:
-        tensors["rng_state"] = rng_state.random_(generator=generator)
+        if generator is not None:
+            rng_state.random_(generator=generator)
+        else:
+            rng_state = draw_in_graph(q.device) if is_observed(q) else draw_rng_state(q.device)
+        tensors["rng_state"] = rng_state
     wanted = Wanted(lse=True)
     if read_switch("return_softmax", return_softmax) and options.dropout_p:
         wanted = Wanted(lse=True, dropout_columns=read_length("max_seqlen_k", longest_keys))

@@ -1,11 +1,12 @@
 """flash-attn's four private functions, as the operators torch.ops.flash_attn.*."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.autograd.function import once_differentiable
 from torch.library import custom_op
 
@@ -155,6 +156,16 @@ def _forward_fake(operator: Any, *values: Any) -> Four:
     return out, lse, dropout_values, q.new_empty(2, dtype=torch.int64)
 
 
+def _keep_draws_apart(
+    body: Callable[..., Four], mode: Any, overload: Any, kinds: Any, values: Any, keywords: Any
+) -> Any:
+    """A compiler merges calls that have the same arguments, so it must see the seeds drawn."""
+    if not _named(overload.overloadpacket, values)["dropout_p"]:
+        return mode.__torch_dispatch__(overload, kinds, values, keywords)
+    with mode:
+        return body(*values, **keywords)
+
+
 def _backward_fake(
     dout: Tensor, q: Tensor, k: Tensor, v: Tensor, out: Tensor, softmax_lse: Tensor, *others: Any
 ) -> Tensor:
@@ -187,6 +198,8 @@ for _function, _operator in (
     (_flash_attn_varlen_forward, torch.ops.flash_attn._flash_attn_varlen_forward),
 ):
     _function.register_fake(partial(_forward_fake, _operator))
+    _rule = partial(_keep_draws_apart, _function._init_fn)
+    _function.register_torch_dispatch(FunctionalTensorMode, _rule)
     _function.register_autograd(_differentiate, setup_context=partial(_save, _operator))
 _flash_attn_backward.register_fake(_backward_fake)
 _flash_attn_varlen_backward.register_fake(_backward_fake)

@@ -51,6 +51,25 @@ def test_the_private_functions_compile_whole(device, layout):
 
 
 @pytest.mark.parametrize("layout", ["dense", "packed"])
+def test_two_compiled_calls_that_are_alike_draw_their_own_dropout(device, layout):
+    forward, _, dout, inputs, common = problem(layout, device, 0.5)
+    leaves = [tensor.requires_grad_() for tensor in inputs]
+
+    def twice(*inputs):
+        first, second = (forward(*inputs, *common, False)[0] for _ in range(2))
+        return first - second
+
+    def results(function):
+        torch.manual_seed(0)
+        out = function(*leaves)
+        return out, *torch.autograd.grad(out, leaves, dout)
+
+    found = results(torch.compile(twice, fullgraph=True, dynamic=True, backend="aot_eager"))
+    assert found[0].any()
+    torch.testing.assert_close(found, results(twice), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("layout", ["dense", "packed"])
 def test_gradients_flow_back_from_out_and_lse_through_the_same_dropout(layout):
     forward, _, dout, inputs, common = problem(layout, "cpu", 0.5)
     out, lse, values, _ = forward(*(tensor.requires_grad_() for tensor in inputs), *common, True)

@@ -8,6 +8,7 @@ from tests.flash_attn_wheel.test_operators import (
     test_opcheck,
     test_rotary_attention_and_padding_compile_whole_with_gradients,
     test_the_private_functions_compile_whole,
+    test_two_compiled_calls_that_are_alike_draw_their_own_dropout,
 )
 from tests.flash_attn_wheel.test_rotary import assert_rounded_once, exact
 
@@ -15,6 +16,7 @@ __all__ = [
     "test_opcheck",
     "test_rotary_attention_and_padding_compile_whole_with_gradients",
     "test_the_private_functions_compile_whole",
+    "test_two_compiled_calls_that_are_alike_draw_their_own_dropout",
 ]
 
 TOKENS = 589_824
