@@ -3,8 +3,25 @@
 Gradients flow through all of these.
 """
 
+import importlib
+from types import SimpleNamespace
+
 import torch
 from torch import Tensor
+
+
+def __getattr__(name: str) -> object:
+    """Upstream's module imports these two from einops, and programs such as verl take them here."""
+    if name not in ("rearrange", "repeat"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        return getattr(importlib.import_module("einops"), name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{__name__}.{name} is that of einops, which this flash_attn does not bring along. "
+            "Install it with `pip install einops`.",
+            name="einops",
+        ) from error
 
 
 def index_first_axis(input: Tensor, indices: Tensor) -> Tensor:
@@ -20,6 +37,12 @@ def index_put_first_axis(values: Tensor, indices: Tensor, first_axis_dim: int) -
 def index_first_axis_residual(input: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
     """The rows at `indices`, and all of them."""
     return index_first_axis(input, indices), input
+
+
+# Upstream makes these three from autograd functions, and some programs call those.
+IndexFirstAxis = SimpleNamespace(apply=index_first_axis)
+IndexPutFirstAxis = SimpleNamespace(apply=index_put_first_axis)
+IndexFirstAxisResidual = SimpleNamespace(apply=index_first_axis_residual)
 
 
 def unpad_input(

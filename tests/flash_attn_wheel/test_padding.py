@@ -1,5 +1,8 @@
 """bert_padding packs and restores tokens, with their gradients."""
 
+import sys
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -41,6 +44,25 @@ def test_rows_of_several_sequences():
         unpad(x, 2 * lengths)
 
 
+def test_the_names_of_upstreams_autograd_functions():
+    x, indices = normal(3, 2), torch.tensor([2, 0])
+    rows, whole = bert_padding.IndexFirstAxisResidual.apply(x, indices)
+    assert torch.equal(rows, x[indices]) and torch.equal(whole, x)
+    assert torch.equal(bert_padding.IndexFirstAxis.apply(x, indices), rows)
+    restored = bert_padding.IndexPutFirstAxis.apply(rows, indices, 3)
+    assert torch.equal(restored, x * torch.tensor([[1], [0], [1]]))
+
+
 def test_a_mask_of_another_shape_is_refused():
     with pytest.raises(ValueError, match=r"has shape \(4, 3\), but it must be \(3, 4\)"):
         bert_padding.unpad_input(normal(3, 4, 8), MASK.T)
+
+
+def test_it_hands_on_two_functions_of_einops_or_says_to_install_that(monkeypatch):
+    monkeypatch.setitem(sys.modules, "einops", SimpleNamespace(rearrange=1, repeat=2, reduce=3))
+    from flash_attn.bert_padding import rearrange, repeat
+
+    assert (rearrange, repeat) == (1, 2) and not hasattr(bert_padding, "reduce")
+    monkeypatch.setitem(sys.modules, "einops", None)
+    with pytest.raises(ModuleNotFoundError, match="pip install einops"):
+        from flash_attn.bert_padding import rearrange
