@@ -11,7 +11,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _is_torch_function_all_disabled, _len_torch_function_stack
 from torch.nn import functional
+from torch.overrides import _pop_mode_temporarily
 
 from rocm_fa import _sdpa
 from rocm_fa._objections import constant, objection
@@ -30,7 +32,6 @@ class _Process:
     holders = 0  # the process's switch if it is on, and each open block that turned it on
     is_installed = False
     attention: Callable[..., Tensor] = torch._C._nn.scaled_dot_product_attention
-    multi_head: Callable[..., Any] = functional.multi_head_attention_forward
     had_fast_path = True
 
 
@@ -93,7 +94,17 @@ def _object_always(tensors: Tensors) -> str:
     return objection(tensors) or ""
 
 
-def scaled_dot_product_attention(
+def scaled_dot_product_attention(*arguments: Any, **keywords: Any) -> Any:
+    """PyTorch's function, through rocm-fa wherever that is switched on and can serve."""
+    # A TorchFunctionMode may replace attention, as for context parallelism. If not, it calls this
+    # again. PyTorch 2.8 cannot compile handle_torch_function.
+    if _len_torch_function_stack() and not _is_torch_function_all_disabled():
+        with _pop_mode_temporarily() as mode:
+            return mode.__torch_function__(scaled_dot_product_attention, (), arguments, keywords)
+    return _route(*arguments, **keywords)
+
+
+def _route(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -104,7 +115,6 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """PyTorch's function, through rocm-fa wherever that is switched on and can serve."""
     mode = _thread.mode
     if mode is None:
         mode = _process.mode
@@ -141,7 +151,7 @@ def _fused_attention_is_allowed() -> bool:
 def _explain(reason: str) -> None:
     if reason not in _explained:
         _explained.add(reason)
-        warnings.warn(f"rocm-fa left an attention call to PyTorch: {reason}", stacklevel=3)
+        warnings.warn(f"rocm-fa left an attention call to PyTorch: {reason}", stacklevel=4)
 
 
 def _read_mode(enabled: object, explain: object) -> int:
@@ -167,10 +177,9 @@ def _hold(change: int) -> None:
 def _install() -> None:
     if functional.scaled_dot_product_attention is not scaled_dot_product_attention:
         _process.attention = functional.scaled_dot_product_attention
-    _process.multi_head = functional.multi_head_attention_forward
     _process.had_fast_path = torch.backends.mha.get_fastpath_enabled()
-    functional.scaled_dot_product_attention = scaled_dot_product_attention  # type: ignore[assignment]
-    functional.multi_head_attention_forward = multi_head_attention_forward
+    functional.scaled_dot_product_attention = scaled_dot_product_attention
+    _swap_multi_head(_pytorchs_multi_head, multi_head_attention_forward)
     # nn.MultiheadAttention's fast path is native code that never calls the Python function.
     torch.backends.mha.set_fastpath_enabled(False)
     _process.is_installed = True
@@ -178,12 +187,20 @@ def _install() -> None:
 
 def _remove() -> None:
     functional.scaled_dot_product_attention = _process.attention
-    functional.multi_head_attention_forward = _process.multi_head
+    _swap_multi_head(multi_head_attention_forward, _pytorchs_multi_head)
     torch.backends.mha.set_fastpath_enabled(_process.had_fast_path)
     _process.is_installed = False
 
 
+def _swap_multi_head(old: Any, new: Any) -> None:
+    """A function that another library has put there stays."""
+    if functional.multi_head_attention_forward is old:
+        functional.multi_head_attention_forward = new
+
+
 def _copy_of(function: Any) -> Any:
+    if getattr(function, "__globals__", None) is not vars(functional):
+        return function  # another library's
     copy = types.FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
@@ -193,7 +210,8 @@ def _copy_of(function: Any) -> Any:
 
 # torch.compile does not look into PyTorch's own function, so its cache on disk would give back
 # code that was compiled with the switch set the other way. It does tell this copy apart.
-multi_head_attention_forward = _copy_of(functional.multi_head_attention_forward)
+_pytorchs_multi_head = functional.multi_head_attention_forward
+multi_head_attention_forward = _copy_of(_pytorchs_multi_head)
 
 # TorchScript cannot compile the stand-in, so to it that is PyTorch's operator.
 torch.jit._builtins._register_builtin(

@@ -16,7 +16,7 @@ from rocm_fa._dispatch import attend, autocast_dtype, needs_autograd
 from rocm_fa._ops import is_observed
 from rocm_fa._options import Options, read_sdpa_options, read_switch, with_flags
 from rocm_fa._passes import Tensors, Wanted
-from rocm_fa._sdpa_checks import check_call, is_canonical, outer_shape
+from rocm_fa._sdpa_checks import check_call, check_triangle, is_canonical, outer_shape
 
 _HEADS_FIRST, _ROWS_FIRST = Wanted(heads_first=True), Wanted()
 _REFUSALS = (TypeError, ValueError, NotImplementedError)
@@ -85,7 +85,10 @@ def serve(
         return str(error.args[0])
 
     is_bare = not observed and type(query) is Tensor and not _are_functorch_transforms_active()
-    if is_bare and not options.dropout_p and not needs_autograd(tensors):
+    if is_bare and needs_autograd(tensors):
+        if "mask" in tensors and tensors["mask"].is_inference():  # autograd cannot save it
+            tensors["mask"] = tensors["mask"].clone()
+    elif is_bare and not options.dropout_p:
         kinds = type(key), type(value), type(attn_mask)
         signature, repeated = _replay.repeat(tensors, options, grouped, kinds, objector)
         if repeated:
@@ -123,6 +126,7 @@ def _add_mask(tensors: dict[str, Tensor], options: Options, mask: Any) -> Option
         raise ValueError("attn_mask is a CausalBias and is_causal is True. Pass one of them.")
     flags = options.flags | _abi.CAUSAL
     if mask.variant.name == "LOWER_RIGHT":
+        check_triangle(mask, tensors)
         flags &= ~_abi.TOP_LEFT
     return with_flags(options, flags)
 

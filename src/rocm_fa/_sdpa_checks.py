@@ -1,6 +1,7 @@
 """Checks of a call to scaled_dot_product_attention, in PyTorch's names and axes."""
 
 import operator
+from typing import Any
 
 import torch
 
@@ -53,6 +54,19 @@ def check_call(tensors: Tensors, grouped: bool) -> None:
                 f"attn_mask has shape {tuple(plane.shape)}, but it must broadcast to (..., heads, "
                 f"queries, keys), which is {full}."
             )
+
+
+def check_triangle(mask: Any, tensors: Tensors) -> None:
+    """The diagonal of causal_lower_right lies by its own lengths, and ours by the tensors'."""
+    query, key = (check_tensor(NAMES[field], tensors[field]) for field in ("q", "k"))
+    if min(query.ndim, key.ndim) < 2:
+        return  # as check_call will say
+    queries, keys = query.shape[-2], key.shape[-2]
+    if mask.seq_len_kv - mask.seq_len_q != keys - queries:
+        raise ValueError(
+            f"attn_mask is a triangle for {mask.seq_len_q} queries and {mask.seq_len_kv} keys, but "
+            f"there are {queries} and {keys}. Make it with these lengths."
+        )
 
 
 def is_canonical(tensors: Tensors, grouped: bool) -> bool:

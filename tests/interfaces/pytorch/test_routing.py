@@ -118,7 +118,8 @@ def test_what_cannot_be_served_is_left_to_pytorch_and_explained_once(x, change, 
         for explain in (False, True, True):
             with sdpa_routing(explain=explain):
                 assert_same(attend(x), PYTORCHS(x, x, x))
-            assert sum(words in str(warning.message) for warning in heard) == explain
+            places = [warning.filename for warning in heard if words in str(warning.message)]
+            assert places == [__file__] * explain
 
 
 def test_other_devices_and_nested_tensors_are_left_to_pytorch(x):
@@ -175,6 +176,59 @@ def test_a_wrapper_from_another_library_survives(x, monkeypatch):
             expect(True, x)
             expect(False, x.float())
         assert functional.scaled_dot_product_attention is theirs
+
+
+def test_a_multi_head_function_from_another_library_survives(monkeypatch):
+    theirs = functools.partial(functional.multi_head_attention_forward)
+    with monkeypatch.context() as patch:
+        patch.setattr(functional, "multi_head_attention_forward", theirs)
+        with sdpa_routing():
+            assert functional.multi_head_attention_forward is theirs
+        assert functional.multi_head_attention_forward is theirs
+
+
+class Negating(torch.overrides.TorchFunctionMode):
+    """Changes attention, in the way of libraries for context parallelism."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        is_attention = func is functional.scaled_dot_product_attention
+        return -result if is_attention and kwargs == {"is_causal": True, "scale": 0.3} else result
+
+
+@pytest.mark.parametrize("how", ["eager", "compiled"])
+def test_a_torch_function_mode_sees_the_call_and_what_it_passes_on_is_routed(x, how):
+    def model(x):
+        return attend(x, is_causal=True, scale=0.3)
+
+    expected = -rocm_fa.scaled_dot_product_attention(x, x, x, is_causal=True, scale=0.3)
+    run = compiled(model) if how == "compiled" else model
+    with sdpa_routing(), launching(), Negating():
+        found = run(x)
+    assert_same(found, expected)
+
+
+def test_a_compiled_model_is_routed_under_a_default_device(x):
+    with sdpa_routing(), launching(), torch.device(DEVICE):
+        found = compiled(attend)(x)
+    assert_same(found, rocm_fa.scaled_dot_product_attention(x, x, x))
+
+
+def test_a_boolean_mask_kept_from_inference_mode_serves_for_training(x):
+    with torch.inference_mode():
+        mask = randn(5, 5) > -1
+    with sdpa_routing(), launching():
+        found, expected = (outcome(attend, *learning(x), each) for each in (mask, mask.clone()))
+    assert_same(found, expected)
+
+
+def test_a_triangle_mask_of_other_lengths_is_left_to_pytorch(x):
+    arguments = x[:, :, :2], x, x, causal_lower_right(5, 5)
+    assert "for 5 queries and 5 keys, but there are 2 and 5" in why_not_sdpa(*arguments)
+    expected = PYTORCHS(*arguments)
+    with sdpa_routing():
+        found = functional.scaled_dot_product_attention(*arguments)
+    torch.testing.assert_close(found, expected, atol=4e-3, rtol=0)
 
 
 def test_a_checkpoint_is_routed_again_in_the_backward_pass(x):
