@@ -1,16 +1,19 @@
 """Unmodified diffusers on each way to our kernels, against its own PyTorch attention."""
 
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
 import xformers.ops
 from diffusers import FluxTransformer2DModel
+from diffusers.models import attention_dispatch
 from diffusers.models.attention_dispatch import attention_backend
 from diffusers.models.attention_processor import Attention, XFormersAttnProcessor
 
 import rocm_fa
 from rocm_fa.xformers import memory_efficient_attention
+from tests import reference
 from tests.consumers.support import forward_calls, gradients
 from tests.interfaces.support import randn
 from tests.reference import ERROR_FACTOR, GRADIENT_ERROR_FACTOR, assert_within
@@ -73,6 +76,17 @@ def test_a_transformer_matches_on_a_back_end(backend, launched):
     with attention_backend(backend):
         results = denoise(model, torch.float16)
     check(model, results, launched)
+
+
+def test_the_operations_of_context_parallelism_call_the_private_functions():
+    q, k, v, dout = randn(4, 1, 6, 2, 32)
+    context = SimpleNamespace()
+    context.save_for_backward = lambda *tensors: vars(context).update(saved_tensors=tensors)
+    out, lse = attention_dispatch._flash_attention_forward_op(context, q, k, v, return_lse=True)
+    found = attention_dispatch._flash_attention_backward_op(context, dout)
+    reference.assert_matches(out, q, k, v)
+    reference.assert_lse_matches(lse.mT, q, k, v)
+    reference.assert_gradients_match(dict(zip("qkv", found, strict=True)), dout, q, k, v)
 
 
 def test_a_masked_transformer_matches_under_the_sdpa_switch(launched):

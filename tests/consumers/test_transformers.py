@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, Gemma2Config
+from transformers import AutoModelForCausalLM, AutoTokenizer, Gemma2Config, LlamaConfig
 
 from tests.consumers.support import forward_calls
 from tests.reference import ERROR_FACTOR, GRADIENT_ERROR_FACTOR, assert_within, largest_error
@@ -86,3 +86,23 @@ def test_a_training_step_with_a_sliding_window_and_softcap(lengths, launched):
         # The bound is tight enough to notice a window that is off by one, or a lost cap.
         bound = factor * largest_error(plain[name], exact[name])
         assert all(largest_error(other[name], exact[name]) > 5 * bound for other in faulty)
+
+
+def test_sequences_packed_by_their_positions_stay_apart(launched):
+    def logits(implementation, dtype):
+        torch.manual_seed(0)
+        sizes = {"vocab_size": 64, "hidden_size": 64, "intermediate_size": 64}
+        config = LlamaConfig(**sizes, num_hidden_layers=1, num_attention_heads=2)
+        config.initializer_range = 0.15
+        model = AutoModelForCausalLM.from_config(
+            config, attn_implementation=implementation, dtype=torch.float16
+        ).to(dtype)
+        tokens, positions = torch.randint(64, (1, 12)), torch.tensor([[*range(5), *range(7)]])
+        if implementation == "eager":
+            return torch.cat([model(part).logits for part in tokens.split([5, 7], 1)], 1).detach()
+        return model(tokens, position_ids=positions, use_cache=False).logits.detach()
+
+    ours = logits("flash_attention_2", torch.float16)
+    assert forward_calls(launched()) == 1
+    plain, exact = (logits("eager", dtype) for dtype in (torch.float16, torch.float32))
+    assert_within(ERROR_FACTOR, "logits", ours, plain, exact)
