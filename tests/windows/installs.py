@@ -39,17 +39,20 @@ class WindowsInstall:
     def site_packages(self) -> Path:
         return self.prefix / "Lib/site-packages"
 
-    def probe(
+    def probe(self, name: str, *arguments: Argument, **options: Any) -> Any:
+        """Runs a module of tests/windows/probes."""
+        return self.run_module(f"tests.windows.probes.{name}", *arguments, **options)
+
+    def run_module(
         self,
-        name: str,
+        module: str,
         *arguments: Argument,
         packages: Path | None = None,
         cwd: Path | None = None,
         env: Variables | None = None,
     ) -> Any:
-        """Runs a module of tests/windows/probes, which can import `packages`; gives its JSON."""
+        """The module can import `packages`. It must succeed, and print JSON."""
         search = ";".join(self.windows.spell(path) for path in (ROOT, packages) if path)
         variables = {**self.variables, "PYTHONPATH": search, **(env or {})}
-        module = f"tests.windows.probes.{name}"
         output = self.windows.run(self.python, "-m", module, *arguments, cwd=cwd, env=variables)
         return json.loads(output)
