@@ -15,7 +15,7 @@ from catalog.generate import write_stubs, write_table
 from catalog.kernels import KERNELS_FILE, Instance, instances, load_passes
 from catalog.targets import Catalog, Target, load_catalog
 from ci import ROOT
-from ci.console import report
+from ci.console import StepError, report
 from ci.parallel import run_all
 from ci.processes import run_quietly
 
@@ -40,7 +40,9 @@ _FLAGS = (
     *("--cuda-device-only", "-nogpuinc", "-nogpulib", "-nostdlibinc", "-fuse-cuid=none"),
     # Unlike sm_90, sm_90a allows static shared memory past 48 KiB.
     *("--cuda-gpu-arch=sm_90a", "--cuda-feature=+ptx80", "-Wno-unknown-cuda-version"),
-    *("-std=c++20", "-O3", "-fgpu-inline-threshold=100000", "-Wall", "-Wextra", "-Werror", "-S"),
+    # For AMD, the compiler inlines every call unasked.
+    *("-fgpu-inline-threshold=100000", "-mllvm", "-inline-cold-callsite-threshold=100000"),
+    *("-std=c++20", "-O3", "-Wall", "-Wextra", "-Werror", "-S"),
 )
 
 
@@ -93,6 +95,11 @@ def _compile(stub: Path, common: bytes) -> Path:
     if not stamp.exists() or stamp.read_bytes() != digest:
         stamp.unlink(missing_ok=True)
         run_quietly([_ZIG, "clang", *_FLAGS, "-I", _KERNEL_SOURCES, stub, "-o", listing])
+        if b".func" in listing.read_bytes():
+            raise StepError(
+                f"{listing} calls a function, which puts its operands in local memory. "
+                "Mark that lambda FA_INLINE."
+            )
         # The table embeds images under this suffix, and the driver reads PTX as a C string.
         stub.with_suffix(".hsaco").write_bytes(listing.read_bytes() + b"\0")
         stamp.write_bytes(digest)

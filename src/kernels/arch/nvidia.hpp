@@ -139,7 +139,7 @@ struct MatrixUnit {
   static constexpr int kLines = 8;
   static constexpr int kOperandChunks = 1;
   static constexpr int kRightOperands = 2;
-  static constexpr int kReadAhead = 2;
+  static constexpr int kReadAhead = 4;
   using Result = Vector<float, 4>;
   struct Operand {
     Chunk chunks[kOperandChunks];
