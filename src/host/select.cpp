@@ -60,8 +60,8 @@ int64_t splits_that_fill(int64_t places, int64_t workgroups) {
   }
 }
 
-// Splits only until the GPU is full. That bounds the partial results by the size of the GPU,
-// however long the sequences are.
+// Splits only to fill the GPU, for a few rounds at most. That bounds the partial results by the
+// size of the GPU, however long the sequences are.
 int64_t choose_splits(const Call& call, const Gpu& gpu, const Kernel& decode) {
   const int64_t tiles =
       divide_up(typical_queries(call) * call.heads_per_kv_head(), decode.query_tile);

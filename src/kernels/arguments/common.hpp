@@ -21,8 +21,8 @@ struct GridOrigin {
 
 // Workgroups start in the order of their x. In the grids of prefill, dQ and dK, the low `head_bits`
 // of the head may therefore be moved from y to the bottom of x. Those heads then start together,
-// which puts all their longest causal walks first. And a GPU that deals workgroups to eight dies in
-// turn, as the MI300 does, keeps each head's K and V in one die's cache.
+// which puts all their longest causal walks first. And on a GPU that deals workgroups to eight dies
+// in turn, as the MI300 does, each die's cache then serves fewer heads.
 inline constexpr int kMostHeadBits = 3;
 
 // A (batch, head, row, column) tensor with contiguous columns. Strides are in bytes and not

@@ -56,11 +56,13 @@ struct KeyPass {
         return tile::EvenRows<kTile>(sequence.query_rows(tensor, head), dim, walk.columns.begin,
                                      walk.columns.end);
       };
+      const BackwardArguments& fresh = arch::reread(arguments);
       const int begin = walk.columns.begin;
-      auto q = Plan::template feed<Queries>(source(problem.q, problem.head_dim), begin);
-      auto dout = Plan::template feed<Douts>(source(arguments.dout, problem.value_dim), begin);
+      auto q =
+          Plan::template feed<Queries>(source(fresh.attention.q, fresh.attention.head_dim), begin);
+      auto dout = Plan::template feed<Douts>(source(fresh.dout, fresh.attention.value_dim), begin);
       auto summaries = Plan::template feed<Summaries, kChunkElements>(
-          source(arguments.summaries, kChunkElements), begin);
+          source(fresh.summaries, kChunkElements), begin);
       const auto pairs = [&](Tiles& tiles, auto visit) {
         visit(q, tiles.q);
         visit(dout, tiles.dout);

@@ -82,8 +82,7 @@ FA_DEVICE void run(const ForwardArguments& arguments) {
     typename Schedule::Shared tiles;
     [[no_unique_address]] typename Plan::template Parking<S.parked >= 1> queries;
   } shared;
-  // The softmax needs a positive scale. Any other has the same effect once its sign is moved into
-  // Q.
+  // The softmax needs a positive scale, so the sign moves into Q.
   const float scale = S.general ? 1 : problem.scale;  // a general instance scales each score
   const auto queries = Plan::load(
       shared.queries,

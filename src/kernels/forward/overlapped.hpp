@@ -6,6 +6,8 @@
 //   score the second half   weigh the first
 //   accumulate the first    weigh the second
 //   accumulate the second   deliver the next tile's K
+//
+// Where a barrier waits for loads, K is delivered one product sooner.
 #pragma once
 
 #include "attention/speculation.hpp"

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "arch/arch.hpp"
+#include "tile/matrix_rows.hpp"
 #include "tile/matrix_tiles.hpp"
 #include "tile/read_ahead.hpp"
 
@@ -17,9 +18,8 @@ namespace rocm_fa::tile::matrix {
 template <class Element, int Dim, int WaveRows, int TileRows, bool Compact, bool Wide>
 class Products {
   using Result = Unit::Result;
-  static constexpr int kTogether = Unit::kRightOperands;  // a lane's rows that share one product
-  static constexpr int kResultSize = kLines / kGroups;    // a lane's results for each of those
-  static constexpr int kSteps = Dim / kDepth;             // of the first product
+  static constexpr int kResultSize = kLines / kGroups;  // a lane's results for each row
+  static constexpr int kSteps = Dim / kDepth;           // of the first product
   static_assert(WaveRows % (kLines * kTogether) == 0);
 
  public:
@@ -35,7 +35,7 @@ class Products {
   using Opening = Either<Wide, ReadAhead<Operand, 4, 4>,
                          ReadAhead<Operand, Compact ? 2 : Unit::kReadAhead, Compact ? 1 : 2>>;
 
-  static FA_DEVICE int row_of(int row) { return row * kLines + Unit::line(); }
+  static FA_DEVICE int row_of(int row) { return matrix::row_of(row); }
   static FA_DEVICE int first_column() { return Unit::group() * kChunkElements; }
   static FA_DEVICE constexpr int column_step(int score) {
     return score / kChunkElements * kDepth + score % kChunkElements;
@@ -103,18 +103,6 @@ class Products {
     }
   };
 
-  template <class Right, class Beside>
-  static FA_DEVICE void score(Scores& scores, const ScoreTile& tile, const Opening& opening,
-                              Right right, Beside beside) {
-    Results<TileRows> results;
-    results.add(tile, opening, right, beside);
-    FA_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      FA_UNROLL
-      for (int i = 0; i < kScores; ++i) scores[row][i] = results.at(row, i);
-    }
-  }
-
  public:
   static FA_DEVICE Opening open_scores(const ScoreTile& tile) {
     Opening opening;
@@ -128,38 +116,21 @@ class Products {
     return opening;
   }
 
-  class Resident {
-    static constexpr bool kOwnChunkOnly = Compact && Unit::kOperandChunks > 1;
-    static constexpr int kParts = kOwnChunkOnly ? 1 : Unit::kOperandChunks;
-    Chunk chunks_[kRows][kSteps][kParts];
+  template <class Rows>
+  struct Scorer : Rows {
+    using Rows::Rows;
 
-   public:
-    template <class Load>
-    explicit FA_DEVICE Resident(Load load) {
+    template <class Beside = NoWork>
+    FA_DEVICE void score(Scores& scores, const ScoreTile& tile, const Opening& opening,
+                         Beside beside = {}) const {
+      Results<TileRows> results;
+      results.add(
+          tile, opening, [&](int row, int step) { return this->operand(row, step); }, beside);
       FA_UNROLL
       for (int row = 0; row < kRows; ++row) {
         FA_UNROLL
-        for (int step = 0; step < kSteps; ++step) {
-          FA_UNROLL
-          for (int part = 0; part < kParts; ++part) {
-            const unsigned group = kOwnChunkOnly ? Unit::group() : group_for(part);
-            chunks_[row][step][part] = load(row_of(row), ScoreTile::chunk_for(step, group));
-          }
-        }
+        for (int i = 0; i < kScores; ++i) scores[row][i] = results.at(row, i);
       }
-    }
-
-    template <class Beside = NoWork>
-    FA_DEVICE void score(Scores& scores, const ScoreTile& tile, const Opening& opening,
-                         Beside beside = {}) const {
-      const auto right = [&](int row, int step) {
-        if constexpr (kOwnChunkOnly) {
-          return Unit::as_operand(arch::opaque(chunks_[row][step][0]));
-        } else {
-          return __builtin_bit_cast(Operand, chunks_[row][step]);
-        }
-      };
-      Products::score(scores, tile, opening, right, beside);
     }
 
     FA_DEVICE void score(Scores& scores, const ScoreTile& tile) const {
@@ -167,69 +138,9 @@ class Products {
     }
   };
 
-  // Room for one wave's rows. Each lane has its own chunks, with the words of the rows that share
-  // a product interleaved, as its instruction takes them.
-  struct Parking {
-    Chunk chunks[kRows / kTogether][kSteps][kTogether][arch::kWaveSize];
-  };
-
-  class Parked {
-    const Parking& parking_;
-
-    static FA_DEVICE int place_of(int row, int word) { return word * kTogether + row % kTogether; }
-
-   public:
-    template <class Load>
-    FA_DEVICE Parked(Load load, Parking& parking) : parking_(parking) {
-      FA_UNROLL
-      for (int set = 0; set < kRows / kTogether; ++set) {
-        FA_UNROLL
-        for (int step = 0; step < kSteps; ++step) {
-          Chunk mixed[kTogether];
-          FA_UNROLL
-          for (int row = set * kTogether; row < (set + 1) * kTogether; ++row) {
-            const Chunk data = load(row_of(row), ScoreTile::chunk_for(step, Unit::group()));
-            FA_UNROLL
-            for (int word = 0; word < kChunkWords; ++word) {
-              const int place = place_of(row, word);
-              mixed[place / kChunkWords][place % kChunkWords] = data[word];
-            }
-          }
-          FA_UNROLL
-          for (int i = 0; i < kTogether; ++i) parking.chunks[set][step][i][arch::lane()] = mixed[i];
-        }
-      }
-    }
-
-    template <class Beside = NoWork>
-    FA_DEVICE void score(Scores& scores, const ScoreTile& tile, const Opening& opening,
-                         Beside beside = {}) const {
-      const auto right = [&](int row, int step) {
-        Operand result;
-        FA_UNROLL
-        for (int part = 0; part < Unit::kOperandChunks; ++part) {
-          const unsigned lane =
-              Unit::kOperandChunks == 1 ? arch::lane() : part * kLines + Unit::line();
-          Chunk mixed[kTogether];
-          FA_UNROLL
-          for (int i = 0; i < kTogether; ++i) {
-            mixed[i] = parking_.chunks[row / kTogether][step][i][lane];
-          }
-          FA_UNROLL
-          for (int word = 0; word < kChunkWords; ++word) {
-            const int place = place_of(row, word);
-            result.chunks[part][word] = mixed[place / kChunkWords][place % kChunkWords];
-          }
-        }
-        return result;
-      };
-      Products::score(scores, tile, opening, right, beside);
-    }
-
-    FA_DEVICE void score(Scores& scores, const ScoreTile& tile) const {
-      score(scores, tile, open_scores(tile));
-    }
-  };
+  using Resident = Scorer<RowsInRegisters<kRows, kSteps, Compact>>;
+  using Parked = Scorer<RowsInSharedMemory<kRows, kSteps>>;
+  using Parking = typename Parked::Room;
 
   class Sums {
     Results<Dim> results_;

@@ -11,12 +11,22 @@ using Unit = arch::MatrixUnit;
 using Operand = Unit::Operand;
 
 inline constexpr int kLines = Unit::kLines;
+inline constexpr int kTogether = Unit::kRightOperands;  // a lane's rows that share one product
 inline constexpr int kGroups = arch::kWaveSize / kLines;
 inline constexpr int kDepth = kGroups * kChunkElements;          // elements summed by one product
 inline constexpr int kSpan = kLines > kDepth ? kLines : kDepth;  // rows that `line_for` permutes
 
 // The group whose chunk is part `part` of this lane's operand.
 FA_DEVICE unsigned group_for(int part) { return Unit::kOperandChunks == 1 ? Unit::group() : part; }
+
+// The chunk of a row that a group takes in step `step` of the first product. Groups lie two apart,
+// which leaves the banks between them to the next line.
+FA_DEVICE unsigned chunk_for(int step, unsigned group) {
+  return 2 * (step / 2 * kGroups + group) + step % 2;
+}
+
+// One of a lane's resident rows, within the wave.
+FA_DEVICE int row_of(int row) { return row * kLines + Unit::line(); }
 
 // A tile as the first product reads it. Rows are stored in the order of the lanes that read them,
 // an odd number of chunks apart.
@@ -33,12 +43,6 @@ struct ScoreTile {
     int rows = 1;
     while (Unit::line_for(rows) != 4) ++rows;
     return rows;
-  }
-
-  // The chunk of a row that a group multiplies in product `step`. Groups lie two apart, which
-  // leaves the banks between them to the next line.
-  static FA_DEVICE unsigned chunk_for(int step, unsigned group) {
-    return 2 * (step / 2 * kGroups + group) + step % 2;
   }
 
   FA_DEVICE Chunk& at(unsigned row, unsigned chunk) {

@@ -35,6 +35,7 @@ class Staging {
   // all threads is whole stripes or a stripe is whole rounds, so the two terms never carry.
   static constexpr int kStripe = kDown * kAcross;
   static_assert(kBusy % kStripe == 0 || kStripe % kBusy == 0);
+  static_assert(Tile::kApart == 1 || min(kBusy, kStripe) / kAcross >= 2 * Tile::kApart);
   static FA_DEVICE constexpr int down_step(int patch) { return patch * kBusy % kStripe / kAcross; }
   static FA_DEVICE unsigned down(int patch) {
     const unsigned own = arch::thread() % kStripe / kAcross;
