@@ -105,7 +105,7 @@ def main() -> int:
     else:
         print("\n\n".join(format_results(*item) for item in results.items()))
         print("\nThese figures are a model's, not timings. Every result matched the reference.")
-    return 0
+    return int(any(not rule["holds"] for result in measured for rule in result["rules"]))
 
 
 if __name__ == "__main__":
