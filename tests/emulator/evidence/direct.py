@@ -142,6 +142,12 @@ CASES: list[tuple[str, str, list[Any], list[Any]]] = [
         [5],
         [5, 9],
     ),
+    (
+        "gfx950",
+        "v_accvgpr_write_b32 a1, v0\nv_accvgpr_mov_b32 a0, a1\nv_accvgpr_read_b32 v1, a0",
+        [5, 9],
+        [5, 5],
+    ),
     # Both halves of a dual-issue pair read before either writes.
     ("gfx1100", "v_dual_mov_b32 v0, v1 :: v_dual_mov_b32 v1, v0", [1, 2], [2, 1]),
     ("gfx1100", "v_dual_mov_b32 v0, 7 :: v_dual_add_nc_u32 v1, 1, v0", [1, 2], [7, 2]),
