@@ -83,7 +83,10 @@ def test_an_interrupted_build_keeps_the_old_wheel_and_the_next_one_finishes(chec
     started = tmp_path / "started"
     stalling = write_script(tmp_path / "stall", f"touch '{started}'; exec sleep 100")
 
-    with checkout.start("gfx1100", "--launcher", stalling, start_new_session=True) as process:
+    # A shell starts a background job deaf to Ctrl-C, and the build would inherit that.
+    options = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    arguments = ("gfx1100", "--launcher", stalling)
+    with checkout.start(*arguments, start_new_session=True, **options) as process:
         while not started.exists() and process.poll() is None:
             time.sleep(0.05)
         os.killpg(process.pid, signal.SIGINT)
