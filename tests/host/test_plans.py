@@ -122,11 +122,12 @@ def test_every_kernel_covers_a_grid_past_the_limits(
 @pytest.mark.parametrize(("heads", "together"), [(3, 1), (10, 2), (12, 4), (32, 8)])
 def test_up_to_eight_causal_heads_start_together(dry_library, emulator, heads, together):
     def grid(**options):
-        call = Call("", 5, heads, heads, queries=100, **options)
+        call = Call("", 5, heads, heads, queries=1000, **options)
         return tuple(call.launches(dry_library, emulator)[0].grid)
 
-    assert grid(flags=abi.CAUSAL) == (together, heads // together, 5)
-    assert grid() == (1, heads, 5)
+    tiles, *others = grid()
+    assert others == [heads, 5]
+    assert grid(flags=abi.CAUSAL) == (tiles * together, heads // together, 5)
 
 
 def test_a_grid_is_also_divided_along_x(dry_library, emulator):
