@@ -22,7 +22,8 @@ if(launcher_is_sccache)
   # It caches only commands with -c and without -S. This is clang's other spelling, which wins.
   set(write_listing -c --assemble)
 endif()
-set(gate "${source_root}/src/catalog/metadata.py")
+set(metadata_gate "${source_root}/src/catalog/metadata.py")
+set(barrier_gate "${source_root}/src/catalog/barriers.py")
 # The gate needs no packages. Naming the base Python keeps its command the same in every environment.
 file(REAL_PATH "${ROCM_FA_PYTHON}" base_python)
 
@@ -34,10 +35,11 @@ foreach(symbol IN LISTS symbols)
                      COMMENT "Compiling ${symbol} for ${ROCM_FA_TARGET}" VERBATIM)
   add_custom_command(
     OUTPUT ${symbol}.hsaco
-    DEPENDS ${symbol}.s "${gate}" "${ROCM_FA_ZIG}"
-    COMMAND "${base_python}" -I "${gate}" ${symbol}.s --target ${ROCM_FA_TARGET}
+    DEPENDS ${symbol}.s "${metadata_gate}" "${barrier_gate}" "${ROCM_FA_ZIG}"
+    COMMAND "${base_python}" -I "${metadata_gate}" ${symbol}.s --target ${ROCM_FA_TARGET}
             --threads ${${symbol}_threads} --wave-size ${wave_size} --lds-bytes ${lds_bytes}
             ${${symbol}_gate}
+    COMMAND "${base_python}" -I "${barrier_gate}" ${symbol}.s --target ${ROCM_FA_TARGET}
     COMMAND ${device_clang} --no-default-config --target=amdgcn-amd-amdhsa -mcpu=${ROCM_FA_TARGET}
             ${code_object_version} -c ${symbol}.s -o ${symbol}.o
     COMMAND "${ROCM_FA_ZIG}" ld.lld -shared --no-undefined ${symbol}.o -o ${symbol}.hsaco

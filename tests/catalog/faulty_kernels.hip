@@ -1,4 +1,4 @@
-// Kernels that break one rule of the metadata gate each. A macro chooses which is compiled.
+// Kernels that break one rule of the gate each. A macro chooses which is compiled.
 #define KERNEL extern "C" __attribute__((global, amdgpu_flat_work_group_size(64, 64))) void
 
 #if defined(SOUND)
@@ -35,6 +35,16 @@ KERNEL probe(void (*call)()) { call(); }
 
 #elif defined(HIDDEN_ARGUMENTS)
 KERNEL probe(int* out) { *out = __builtin_amdgcn_workgroup_size_x(); }
+
+#elif defined(FENCED)
+// A workgroup of one wave would need no barrier.
+extern "C" __attribute__((global)) void probe(int* out) {
+  __attribute__((shared)) int tile[1024];
+  tile[__builtin_amdgcn_workitem_id_x()] = out[0];
+  if (FENCED) __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+  __builtin_amdgcn_s_barrier();
+  out[1] = tile[out[2]];
+}
 
 #elif defined(LDS_BYTES)
 KERNEL probe(char* out, int index) {

@@ -1,24 +1,13 @@
 """The gate passes a sound kernel, and fails really compiled ones that break a rule."""
 
 import dataclasses
-from pathlib import Path
 
 import pytest
 
 from catalog.metadata import Expected, find_faults
-from ci.backend import find_zig
-from ci.processes import run_quietly
+from tests.catalog.probes import compile_kernel
 
-SOURCE = Path(__file__).with_name("faulty_kernels.hip")
 WAVE_SIZES = {"gfx906": 64, "gfx942": 64, "gfx950": 64, "gfx1100": 32}
-
-
-def compile_kernel(macro, target):
-    device_only = ["-x", "hip", "--cuda-device-only", "-nogpuinc", "-nogpulib", "-O3", "-S"]
-    machine = ["--target=x86_64-unknown-linux-gnu", f"--offload-arch={target}"]
-    return run_quietly(
-        [find_zig(), "clang", *device_only, *machine, f"-D{macro}", SOURCE, "-o", "-"]
-    )
 
 
 def faults(macro, target, **changes):

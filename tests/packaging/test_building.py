@@ -70,6 +70,16 @@ def test_a_target_that_fails_the_gate_keeps_its_old_wheel_and_does_not_stop_othe
     assert checkout.wheels()["rocm_fa_gfx942"] == earlier["rocm_fa_gfx942"]
 
 
+def test_a_race_at_a_barrier_fails_the_build(checkout):
+    checkout.set_answer(
+        "__attribute__((shared)) int tile[1024];\n"
+        "#define ANSWER (tile[__builtin_amdgcn_workitem_id_x()] = *out, "
+        "__builtin_amdgcn_s_barrier(), tile[0])\n"
+    )
+    assert "fwd_f16_d64 for gfx1100 can reach the barrier" in checkout.build("gfx1100", status=1)
+    assert checkout.wheels() == {}
+
+
 def test_a_compile_error_is_shown(checkout):
     checkout.set_answer("#define ANSWER no_such_name\n")
     assert "undeclared identifier 'no_such_name'" in checkout.build("gfx1100", status=1)

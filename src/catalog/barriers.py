@@ -1,0 +1,89 @@
+"""The gate on barriers: fails if any path reaches one with an access to LDS still in flight.
+
+A fence asks for that wait, but LLVM can drop it at the head of a loop, when only the way back has
+anything to wait for. Tests would show the race only on the paths that they take.
+
+This runs once for each kernel, as a script, so it imports nothing from its package.
+"""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+_LABEL = re.compile(r"\.LBB\w+")
+_BARRIERS = ("s_barrier", "s_barrier_signal")
+# These move data between lanes. They queue with the accesses, but touch no memory.
+_EXCHANGES = ("ds_bpermute", "ds_permute", "ds_swizzle")
+
+
+def find_open_barriers(listing: str) -> list[int]:
+    """The line numbers of the barriers that a wave can reach before its accesses have ended."""
+    lines = [line.partition(";")[0].strip() for line in listing.split("\n")]
+    labels = {line[:-1]: index for index, line in enumerate(lines) if line.endswith(":")}
+    found = set()
+
+    # Walk on from each access, counting the LDS instructions behind it. They complete in order, so
+    # a wait that leaves no more than those has ended it. A later access has a walk of its own.
+    pending = [(index + 1, 0) for index, line in enumerate(lines) if _is_access(line)]
+    fewest: dict[int, int] = {}
+    while pending:
+        index, behind = pending.pop()
+        if index == len(lines) or fewest.get(index, behind + 1) <= behind:
+            continue
+        fewest[index] = behind
+        line = lines[index]
+        left = _left_by_wait(line)
+        if _is_access(line) or (left is not None and left <= behind):
+            continue
+        if _mnemonic(line) in _BARRIERS:
+            found.add(index + 1)
+        behind += line.startswith(_EXCHANGES)
+        pending += [(after, behind) for after in _successors(lines, labels, index)]
+    return sorted(found)
+
+
+def _mnemonic(line: str) -> str:
+    return line.split()[0] if line else ""
+
+
+def _is_access(line: str) -> bool:
+    return line.startswith("ds_") and not line.startswith(_EXCHANGES)
+
+
+def _left_by_wait(line: str) -> int | None:
+    """How many LDS instructions may be in flight after this one, if it waits for them."""
+    if match := re.match(r"s_waitcnt\s.*lgkmcnt\((\d+)\)", line):
+        return int(match[1])
+    if match := re.match(r"s_wait_(?:\w+_)?dscnt\s+(\w+)", line):
+        return int(match[1], 0) & 0x3F  # the other counter of a pair is in the high byte
+    return None
+
+
+def _successors(lines: list[str], labels: dict[str, int], index: int) -> list[int]:
+    mnemonic = _mnemonic(lines[index])
+    if mnemonic == "s_endpgm":
+        return []
+    if not mnemonic.startswith(("s_branch", "s_cbranch", "s_setpc")):
+        return [index + 1]
+    # A far jump has its label in the sum of the address, just before it.
+    label = next(match[0] for line in lines[index::-1] if (match := _LABEL.search(line)))
+    return [labels[label], index + 1] if mnemonic.startswith("s_cbranch") else [labels[label]]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("listing", type=Path, help="named after its kernel")
+    parser.add_argument("--target", required=True)
+    arguments = parser.parse_args()
+
+    if numbers := find_open_barriers(arguments.listing.read_text(encoding="utf-8")):
+        sys.exit(
+            f"error: {arguments.listing.stem} for {arguments.target} can reach the barrier at line "
+            f"{numbers[0]} of {arguments.listing.resolve()} with an access to LDS in flight, which "
+            "is a race."
+        )
+
+
+if __name__ == "__main__":
+    main()
