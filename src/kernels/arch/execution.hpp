@@ -45,10 +45,15 @@ FA_DEVICE int workgroup_x() { return __builtin_amdgcn_workgroup_id_x(); }
 FA_DEVICE int workgroup_y() { return __builtin_amdgcn_workgroup_id_y(); }
 FA_DEVICE int workgroup_z() { return __builtin_amdgcn_workgroup_id_z(); }
 
+// Waits for this wave's reads and writes of shared memory.
+FA_DEVICE void finish_shared_accesses() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+}
+
 // Orders shared memory across the workgroup. The bare instruction waits for no memory access, and
 // a full fence would also wait for the global loads that are meant to stay in flight.
 FA_DEVICE void barrier() {
-  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+  finish_shared_accesses();
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
 }

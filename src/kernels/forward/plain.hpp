@@ -40,6 +40,10 @@ struct Plain {
     [[no_unique_address]] typename Plan::Exchange exchange;
   };
 
+  // A lean instance on a matrix unit has the registers to start reading its keys early.
+  static constexpr bool kOpensEarly =
+      FA_HAS_MATRIX_UNIT && tile::kBuffers == 1 && !Plan::kShape.general;
+
   // adjust(scores, key) applies the features, and gives what dropout kept. mask(scores, key) hides
   // the keys outside the band.
   static FA_DEVICE void run(Shared& shared, const attention::Walk<Plan>& walk,
@@ -49,12 +53,12 @@ struct Plain {
       visit(keys, tiles.keys);
       if constexpr (!kTakeTurns) visit(values, tiles.values());
     };
-    const auto use = [&](Tiles& tiles, int key) FA_INLINE {
+    const auto use = [&](Tiles& tiles, int key, const auto&... opening) FA_INLINE {
       if (walk.skips(key)) return;
 
       // Score.
       typename Plan::Scores scores;
-      queries.score(scores, tiles.keys.for_scores());
+      queries.score(scores, tiles.keys.for_scores(), opening...);
       shared.exchange.offer(scores);
       shared.exchange.meet();  // every wave has also finished reading the keys
       shared.exchange.total(scores);
@@ -74,7 +78,14 @@ struct Plain {
         return Softmax::for_product(kept(row, i) ? weight : 0);
       });
     };
-    tile::stream<Plan::kTileRows>(shared.tiles, range.begin, range.end, pairs, use);
+    if constexpr (kOpensEarly) {
+      const auto open = [](Tiles& tiles) {
+        return Plan::Products::open_scores(tiles.keys.for_scores());
+      };
+      tile::stream<Plan::kTileRows>(shared.tiles, range.begin, range.end, pairs, use, open);
+    } else {
+      tile::stream<Plan::kTileRows>(shared.tiles, range.begin, range.end, pairs, use);
+    }
   }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arch/arch.hpp"
+#include "tile/read_ahead.hpp"
 #include "tile/staging.hpp"
 
 namespace rocm_fa::tile {
@@ -92,15 +93,29 @@ inline constexpr int kBuffers = arch::kCopiesDirectly ? 2 : 1;
 
 // Calls use(buffer, first) for each tile from row `begin` to `end`, once it is in the buffer.
 // pairs(buffer, visit) calls visit(feed, tile) for each of the buffer's tiles.
-template <int Step, class Buffer, class Pairs, class Use>
-FA_DEVICE void stream(Buffer (&buffers)[kBuffers], int begin, int end, Pairs pairs, Use use) {
+//
+// With one buffer, open(buffer) may start to read it, and its result is then a third argument of
+// `use`. Those reads are under way while the next tile's loads are being addressed.
+template <int Step, class Buffer, class Pairs, class Use, class Open = NoWork>
+FA_DEVICE void stream(Buffer (&buffers)[kBuffers], int begin, int end, Pairs pairs, Use use,
+                      Open open = {}) {
   if constexpr (kBuffers == 1) {
     for (int first = begin; first < end; first += Step) {
       arch::barrier();  // every wave has finished reading the previous tile
       pairs(buffers[0], [&](auto& feed, auto& tile) { feed.store(tile, first); });
       arch::barrier();  // the tile is complete
-      pairs(buffers[0], [&](auto& feed, auto&) { feed.refill(first); });
-      use(buffers[0], first);
+      const auto refill = [&](auto& feed, auto&) { feed.refill(first); };
+      if constexpr (__is_same(Open, NoWork)) {
+        pairs(buffers[0], refill);
+        use(buffers[0], first);
+      } else {
+        const auto opening = open(buffers[0]);
+        pairs(buffers[0], refill);
+        use(buffers[0], first, opening);
+        // A wave that skips the tile still has those reads in flight, and at the head of a loop
+        // the compiler drops the barrier's wait for them.
+        arch::finish_shared_accesses();
+      }
     }
   } else {
     const auto deliver = [&](Buffer& buffer, int first) {
