@@ -24,7 +24,7 @@ if(launcher_is_sccache)
 endif()
 set(metadata_gate "${source_root}/src/catalog/metadata.py")
 set(barrier_gate "${source_root}/src/catalog/barriers.py")
-# The gate needs no packages. Naming the base Python keeps its command the same in every environment.
+# They need no packages. Naming the base Python keeps their commands the same in every environment.
 file(REAL_PATH "${ROCM_FA_PYTHON}" base_python)
 
 # The image is assembled from the listing, so the emulator, which reads listings, runs what ships.

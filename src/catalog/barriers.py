@@ -12,14 +12,32 @@ import sys
 from pathlib import Path
 
 _LABEL = re.compile(r"\.LBB\w+")
-_BARRIERS = ("s_barrier", "s_barrier_signal")
+_BARRIERS = ("s_barrier", "s_barrier_signal", "s_barrier_signal_isfirst")
 # These move data between lanes. They queue with the accesses, but touch no memory.
 _EXCHANGES = ("ds_bpermute", "ds_permute", "ds_swizzle")
+# Other ways to LDS, which the walk does not follow: generic pointers, direct loads and calls.
+_UNFOLLOWED = re.compile(r"flat_|global_load_lds|buffer_load.*\slds\b|s_swappc|s_call")
+
+
+def find_fault(listing: str) -> str | None:
+    """What is wrong with the barriers of the one kernel in an assembly listing."""
+    for number, line in enumerate(_instructions(listing), 1):
+        if _UNFOLLOWED.match(line):
+            return (
+                f"has `{_mnemonic(line)}` at line {number}, so its barriers cannot be checked. "
+                "Inline every call, and reach LDS only through pointers known to be shared."
+            )
+    if numbers := find_open_barriers(listing):
+        return (
+            f"can reach the barrier at line {numbers[0]} with an access to LDS in flight, which is "
+            "a race. Use the pinned compiler, or end the loop with arch::finish_shared_accesses()."
+        )
+    return None
 
 
 def find_open_barriers(listing: str) -> list[int]:
     """The line numbers of the barriers that a wave can reach before its accesses have ended."""
-    lines = [line.partition(";")[0].strip() for line in listing.split("\n")]
+    lines = _instructions(listing)
     labels = {line[:-1]: index for index, line in enumerate(lines) if line.endswith(":")}
     found = set()
 
@@ -41,6 +59,10 @@ def find_open_barriers(listing: str) -> list[int]:
         behind += line.startswith(_EXCHANGES)
         pending += [(after, behind) for after in _successors(lines, labels, index)]
     return sorted(found)
+
+
+def _instructions(listing: str) -> list[str]:
+    return [line.partition(";")[0].strip() for line in listing.split("\n")]
 
 
 def _mnemonic(line: str) -> str:
@@ -77,12 +99,8 @@ def main() -> None:
     parser.add_argument("--target", required=True)
     arguments = parser.parse_args()
 
-    if numbers := find_open_barriers(arguments.listing.read_text(encoding="utf-8")):
-        sys.exit(
-            f"error: {arguments.listing.stem} for {arguments.target} can reach the barrier at line "
-            f"{numbers[0]} of {arguments.listing.resolve()} with an access to LDS in flight, which "
-            "is a race."
-        )
+    if fault := find_fault(arguments.listing.read_text(encoding="utf-8")):
+        sys.exit(f"error: {arguments.listing.stem} for {arguments.target} {fault}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The gate on compiled kernels: reads a listing's metadata, and fails on what must not ship.
+"""The gate on a compiled kernel's metadata: fails on what must not ship.
 
 This runs once for each kernel, as a script, so it imports nothing from its package.
 """

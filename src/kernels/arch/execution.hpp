@@ -45,7 +45,8 @@ FA_DEVICE int workgroup_x() { return __builtin_amdgcn_workgroup_id_x(); }
 FA_DEVICE int workgroup_y() { return __builtin_amdgcn_workgroup_id_y(); }
 FA_DEVICE int workgroup_z() { return __builtin_amdgcn_workgroup_id_z(); }
 
-// Waits for this wave's reads and writes of shared memory.
+// Waits for this wave's reads and writes of shared memory. At the head of a loop the compiler may
+// drop the wait, which the build's gate detects.
 FA_DEVICE void finish_shared_accesses() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
 }

@@ -33,9 +33,9 @@ FA_DEVICE int workgroup_y() { return __nvvm_read_ptx_sreg_ctaid_y(); }
 FA_DEVICE int workgroup_z() { return __nvvm_read_ptx_sreg_ctaid_z(); }
 
 inline constexpr bool kBarrierWaitsForLoads = true;
-FA_DEVICE void finish_shared_accesses() { __nvvm_membar_cta(); }
+FA_DEVICE void finish_shared_accesses() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 FA_DEVICE void barrier() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  finish_shared_accesses();
   __syncthreads();
 }
 

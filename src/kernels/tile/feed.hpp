@@ -99,6 +99,7 @@ inline constexpr int kBuffers = arch::kCopiesDirectly ? 2 : 1;
 template <int Step, class Buffer, class Pairs, class Use, class Open = NoWork>
 FA_DEVICE void stream(Buffer (&buffers)[kBuffers], int begin, int end, Pairs pairs, Use use,
                       Open open = {}) {
+  static_assert(kBuffers == 1 || __is_same(Open, NoWork));
   if constexpr (kBuffers == 1) {
     for (int first = begin; first < end; first += Step) {
       arch::barrier();  // every wave has finished reading the previous tile
