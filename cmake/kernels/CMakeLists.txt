@@ -22,10 +22,11 @@ if(launcher_is_sccache)
   # It caches only commands with -c and without -S. This is clang's other spelling, which wins.
   set(write_listing -c --assemble)
 endif()
-set(metadata_gate "${source_root}/src/catalog/metadata.py")
-set(barrier_gate "${source_root}/src/catalog/barriers.py")
-# They need no packages. Naming the base Python keeps their commands the same in every environment.
+set(gate_sources gate.py metadata.py barriers.py)
+list(TRANSFORM gate_sources PREPEND "${source_root}/src/catalog/")
+# The gate needs no packages. Naming the base Python keeps its command the same in every environment.
 file(REAL_PATH "${ROCM_FA_PYTHON}" base_python)
+set(gate "${CMAKE_COMMAND}" -E chdir "${source_root}/src" "${base_python}" -E -s -B -m catalog.gate)
 
 # The image is assembled from the listing, so the emulator, which reads listings, runs what ships.
 foreach(symbol IN LISTS symbols)
@@ -35,11 +36,10 @@ foreach(symbol IN LISTS symbols)
                      COMMENT "Compiling ${symbol} for ${ROCM_FA_TARGET}" VERBATIM)
   add_custom_command(
     OUTPUT ${symbol}.hsaco
-    DEPENDS ${symbol}.s "${metadata_gate}" "${barrier_gate}" "${ROCM_FA_ZIG}"
-    COMMAND "${base_python}" -I "${metadata_gate}" ${symbol}.s --target ${ROCM_FA_TARGET}
+    DEPENDS ${symbol}.s ${gate_sources} "${ROCM_FA_ZIG}"
+    COMMAND ${gate} "${PROJECT_BINARY_DIR}/${symbol}.s" --target ${ROCM_FA_TARGET}
             --threads ${${symbol}_threads} --wave-size ${wave_size} --lds-bytes ${lds_bytes}
             ${${symbol}_gate}
-    COMMAND "${base_python}" -I "${barrier_gate}" ${symbol}.s --target ${ROCM_FA_TARGET}
     COMMAND ${device_clang} --no-default-config --target=amdgcn-amd-amdhsa -mcpu=${ROCM_FA_TARGET}
             ${code_object_version} -c ${symbol}.s -o ${symbol}.o
     COMMAND "${ROCM_FA_ZIG}" ld.lld -shared --no-undefined ${symbol}.o -o ${symbol}.hsaco

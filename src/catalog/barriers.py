@@ -2,14 +2,9 @@
 
 A fence asks for that wait, but LLVM can drop it at the head of a loop, when only the way back has
 anything to wait for. Tests would show the race only on the paths that they take.
-
-This runs once for each kernel, as a script, so it imports nothing from its package.
 """
 
-import argparse
 import re
-import sys
-from pathlib import Path
 
 _LABEL = re.compile(r"\.LBB\w+")
 _BARRIERS = ("s_barrier", "s_barrier_signal", "s_barrier_signal_isfirst")
@@ -91,17 +86,3 @@ def _successors(lines: list[str], labels: dict[str, int], index: int) -> list[in
     # A far jump has its label in the sum of the address, just before it.
     label = next(match[0] for line in lines[index::-1] if (match := _LABEL.search(line)))
     return [labels[label], index + 1] if mnemonic.startswith("s_cbranch") else [labels[label]]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("listing", type=Path, help="named after its kernel")
-    parser.add_argument("--target", required=True)
-    arguments = parser.parse_args()
-
-    if fault := find_fault(arguments.listing.read_text(encoding="utf-8")):
-        sys.exit(f"error: {arguments.listing.stem} for {arguments.target} {fault}")
-
-
-if __name__ == "__main__":
-    main()

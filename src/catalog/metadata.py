@@ -1,13 +1,7 @@
-"""The gate on a compiled kernel's metadata: fails on what must not ship.
+"""The gate on a compiled kernel's metadata: fails on what must not ship."""
 
-This runs once for each kernel, as a script, so it imports nothing from its package.
-"""
-
-import argparse
 import re
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -76,25 +70,3 @@ def _check_fields(fields: list[tuple[str, str]], expected: Expected) -> list[str
     if (threads := int(field("max_flat_workgroup_size"))) < expected.threads:
         faults.append(f"allows {threads} threads, but is launched with {expected.threads}.")
     return faults
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("listing", type=Path, help="named after its kernel")
-    parser.add_argument("--target", required=True)
-    for limit in ("--threads", "--wave-size", "--lds-bytes"):
-        parser.add_argument(limit, type=int, required=True)
-    parser.add_argument("--scalar-spills", action="store_true", help="allow them")
-    arguments = parser.parse_args()
-
-    symbol = arguments.listing.stem
-    expected = Expected(
-        symbol, arguments.threads, arguments.wave_size, arguments.lds_bytes, arguments.scalar_spills
-    )
-    faults = find_faults(arguments.listing.read_text(encoding="utf-8"), expected)
-    if faults:
-        sys.exit("\n".join(f"error: {symbol} for {arguments.target} {fault}" for fault in faults))
-
-
-if __name__ == "__main__":
-    main()
