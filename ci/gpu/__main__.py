@@ -19,8 +19,11 @@ from ci.settings import parse_jobs
 
 _DIRECTORY = ROOT / "build/gpu"
 _MAX_BYTES = 50_000_000
-# The kernel tests import the emulator's Python handle, even where they do not use it.
+# The kernel tests import the emulator's Python handle, even where they do not use it. They ask the
+# catalog what a chip has.
 _TEST_FILES = (
+    "src/catalog/*.py",
+    "src/catalog/*.toml",
     "emulator/**/*.py",
     "examples/attention.py",
     "tests/__init__.py",
@@ -61,7 +64,7 @@ def _read_files(files: dict[str, Path]) -> dict[str, bytes]:
 
 def _write_bundle(package: dict[str, bytes], output: Path) -> None:
     found = (file for pattern in _TEST_FILES for file in ROOT.glob(pattern))
-    tests = {file.relative_to(ROOT).as_posix(): file for file in found}
+    tests = {file.relative_to(ROOT).as_posix().removeprefix("src/"): file for file in found}
     tests["__main__.py"] = ROOT / "tests/gpu/runner.py"
     tests["pytest.ini"] = ROOT / "tests/gpu/bundle.ini"
 

@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 
+from rocm_fa._native import library
 from tests.kernels.cases import ELEMENTS, FORMATS, PREFILL, Case, attend, check
 
 DIM = 64
@@ -20,9 +21,10 @@ def float8(request):
 
 
 @pytest.fixture(autouse=True)
-def widening_kernels_attend(emulator):
+def widening_kernels_attend():
+    before = library.launch_counts()
     yield
-    symbols = {launch.symbol for launch in emulator.launches()}
+    symbols = library.launch_counts() - before
     attending = {symbol for symbol in symbols if symbol.startswith(("fwd", "decode"))}
     assert any(symbol.startswith(("fwd_f16_f8", "fwd_bf16_f8")) for symbol in attending)
     assert not any(symbol.startswith("fwd_f8") for symbol in attending)

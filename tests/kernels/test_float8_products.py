@@ -10,9 +10,9 @@ import torch
 import rocm_fa
 from catalog.kernels import instances, load_passes
 from catalog.targets import load_catalog
-from emulator import control
 from emulator.cards import card_of
 from emulator.estimate import estimate
+from rocm_fa._native import library
 from rocm_fa._problem.options import Options
 from rocm_fa._torch import dispatch
 from tests.kernels.cases import ELEMENTS, FORMATS, PREFILL, Case, attend, check, reference_options
@@ -20,13 +20,16 @@ from tests.support.float8_weights import assert_matches_model, rounded
 from tests.support.reference import assert_lse_matches, attention_reference
 from tests.support.tensors import ints, offsets, randn
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 QUERIES = PREFILL + 5
 MOST_TIME = 0.8  # of bf16's
 
 
 @pytest.fixture(scope="module")
 def chip(target):
-    return load_catalog().targets[target]
+    if target not in (targets := load_catalog().targets):
+        pytest.skip(f"{target} is a test target, with no 8-bit products")
+    return targets[target]
 
 
 @pytest.fixture(scope="module")
@@ -47,10 +50,9 @@ def own_mx(chip, own):
 
 def launching(call):
     """Return the call's result, and whether it ran a kernel with 8-bit products."""
-    emulator = control.attach()
-    emulator.clear_log()
+    before = library.launch_counts()
     result = call()
-    return result, any(launch.symbol.startswith("fwd_f8_") for launch in emulator.launches())
+    return result, any(symbol.startswith("fwd_f8_") for symbol in library.launch_counts() - before)
 
 
 def run(q, k, v, **options):
@@ -335,9 +337,10 @@ def test_no_other_format_reaches_the_unit(float8, own):
 @pytest.mark.parametrize("float8", FORMATS)
 def test_naming_the_kernel_admits_no_other_format(float8, own):
     rows = dict(zip("qkv", elements(float8, QUERIES, 70, 70), strict=True))
-    call = functools.partial(dispatch.attend, rows, Options(kernel="fwd_f8_d64"))
+    placed = {name: tensor.to(DEVICE) for name, tensor in rows.items()}
+    call = functools.partial(dispatch.attend, placed, Options(kernel="fwd_f8_d64"))
     if float8 == own:
-        assert_matches_model(call()[0], *rows.values())
+        assert_matches_model(call()[0].cpu(), *rows.values())
     else:
         with pytest.raises(NotImplementedError, match="this problem takes"):
             call()
@@ -364,6 +367,7 @@ def test_mx_scales_reach_only_a_unit_that_applies_them(own, chip):
     (check_rounded if chip.mx_scales else assert_widened)(*rows, **options)
 
 
+@pytest.mark.skipif(DEVICE == "cuda", reason="Only the emulator counts this.")
 @pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
 def test_the_modelled_time_is_well_below_that_of_bf16(causal, own, chip):
     """One head of 2,048 on one unit. With `-s`, this prints the ratios that the docs give."""

@@ -51,8 +51,11 @@ def emulator():
         Case(200, 50, packed="qk", page_size=16, **SHAPE),
         Case(3, 50, packed="q", page_size=16, num_splits=3, **SHAPE),
         Case(130, 50, shuffled=True, **SHAPE),
+        Case(200, 50, packed="qk", mask="qk", **SHAPE),
+        Case(200, 50, packed="qk", page_size=16, float8="e4m3", **SHAPE),
+        Case(3, 50, packed="q", page_size=16, num_splits=3, float8="e4m3", **SHAPE),
     ],
-    ids=["packed", "general", "paged", "decode", "shuffled"],
+    ids=["packed", "general", "paged", "decode", "shuffled", "masked", "fp8_paged", "fp8_decode"],
 )
 def test_attention(case, seed, emulator):
     rng = random.Random(seed)
