@@ -68,7 +68,7 @@ class Plan {
   int64_t workspace_size_ = 0;
   int count_ = 0;
   // Not on the stack: with no stack probes on Windows, a frame has one page at most.
-  Launch* const launches_ = static_cast<Launch*>(__builtin_calloc(kMaxLaunches, sizeof(Launch)));
+  Launch* const launches_ = static_cast<Launch*>(__builtin_malloc(kMaxLaunches * sizeof(Launch)));
 };
 
 rocm_fa_status plan_forward(const Call& call, const Gpu& gpu, Plan& plan, Message& message);

@@ -5,12 +5,13 @@ namespace {
 
 uintptr_t first_byte(const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data); }
 
+// The tensor has elements.
 uintptr_t last_byte(const Tensor& tensor) {
-  int64_t offset = element_size(tensor) - 1;
+  int64_t elements = 1;
   for (int axis = 0; axis < kRank; ++axis) {
-    offset += (tensor.shape[axis] - 1) * byte_stride(tensor, axis);
+    elements += (tensor.shape[axis] - 1) * tensor.stride[axis];
   }
-  return first_byte(tensor) + static_cast<uintptr_t>(offset);
+  return first_byte(tensor) + static_cast<uintptr_t>(elements * element_size(tensor) - 1);
 }
 
 struct AxisOrder {

@@ -61,12 +61,15 @@ rocm_fa_status validate_strides(const Call& call, Message& message) {
 }
 
 rocm_fa_status validate_addresses(const Call& call, Message& message) {
+  const Operand* checked[sizeof kOperands / sizeof *kOperands];  // those that have elements
+  int count = 0;
   for (const Operand& operand : kOperands) {
     const Tensor& tensor = call.*operand.member;
     if (is_empty(tensor)) continue;
     ROCM_FA_TRY(check_address(tensor, operand.name, alignment_of(call, operand), message));
     const bool is_written = operand.is_written(call);
-    for (const Operand* other = kOperands; other != &operand; ++other) {
+    for (int index = 0; index < count; ++index) {
+      const Operand* const other = checked[index];
       if (!is_written && !other->is_written(call)) continue;
       if (!surely_overlap(tensor, call.*other->member)) continue;
       if (may_share_memory(call, operand, *other) || may_share_memory(call, *other, operand))
@@ -74,6 +77,7 @@ rocm_fa_status validate_addresses(const Call& call, Message& message) {
       return is_written ? refuse_overlap(operand.name, other->name, message)
                         : refuse_overlap(other->name, operand.name, message);
     }
+    checked[count++] = &operand;
   }
   if (!call.execution.workspace && call.execution.workspace_size != 0) {
     return message.invalid("workspace is NULL, but workspace_size is not zero.");

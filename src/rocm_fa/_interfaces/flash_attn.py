@@ -13,9 +13,9 @@ from rocm_fa._problem.checks import NO_ALIASES, Aliases, check_problem
 from rocm_fa._problem.operands import present, unstack
 from rocm_fa._problem.options import (
     Options,
-    read_flash_options,
     read_integer,
     read_length,
+    read_options,
     read_switch,
     with_splits,
 )
@@ -63,7 +63,7 @@ def flash_attn_func(
         others: The keywords of other releases and forks, such as num_splits, fa_version, and
             return_softmax_lse, which returns (out, lse).
     """
-    options = read_flash_options(dropout_p, softmax_scale, causal, window_size, softcap)
+    options = read_options(dropout_p, softmax_scale, causal, window_size, softcap)
     tensors = present(
         {"q": q, "k": k, "v": v},
         alibi_slopes=alibi_slopes,
@@ -93,7 +93,7 @@ def flash_attn_kvpacked_func(
     **others: Any,
 ) -> Any:
     """flash_attn_func, with k and v stacked as (batch, keys, 2, kv_heads, head_dim)."""
-    options = read_flash_options(dropout_p, softmax_scale, causal, window_size, softcap)
+    options = read_options(dropout_p, softmax_scale, causal, window_size, softcap)
     _check_stack("kv", kv, ("batch", "length"))
     tensors = present({"q": q, "kv": kv}, alibi_slopes=alibi_slopes, s_aux=s_aux)
     return _run(tensors, options, deterministic, return_attn_probs, others, _KV)
@@ -114,7 +114,7 @@ def flash_attn_qkvpacked_func(
     **others: Any,
 ) -> Any:
     """flash_attn_func, with q, k and v stacked as (batch, length, 3, heads, head_dim)."""
-    options = read_flash_options(dropout_p, softmax_scale, causal, window_size, softcap)
+    options = read_options(dropout_p, softmax_scale, causal, window_size, softcap)
     _check_stack("qkv", qkv, ("batch", "length"))
     tensors = present({"qkv": qkv}, alibi_slopes=alibi_slopes, s_aux=s_aux)
     return _run(tensors, options, deterministic, return_attn_probs, others, _QKV)
@@ -155,7 +155,7 @@ def flash_attn_varlen_func(
     dropout_values is (heads, total_q, max_seqlen_k). That is the only use of the longest lengths.
     With block_table, k and v are (pages, page_size, kv_heads, head_dim).
     """
-    options = read_flash_options(dropout_p, softmax_scale, causal, window_size, softcap)
+    options = read_options(dropout_p, softmax_scale, causal, window_size, softcap)
     _read_longest("max_seqlen_q", max_seqlen_q)
     longest = _read_longest("max_seqlen_k", max_seqlen_k)
     tensors = present(
@@ -208,7 +208,7 @@ def flash_attn_varlen_kvpacked_func(
     **others: Any,
 ) -> Any:
     """flash_attn_varlen_func, with k and v stacked as (total, 2, kv_heads, head_dim)."""
-    options = read_flash_options(dropout_p, softmax_scale, causal, window_size, softcap)
+    options = read_options(dropout_p, softmax_scale, causal, window_size, softcap)
     _check_stack("kv", kv, ("total",))
     _read_longest("max_seqlen_q", max_seqlen_q)
     longest = _read_longest("max_seqlen_k", max_seqlen_k)
@@ -238,7 +238,7 @@ def flash_attn_varlen_qkvpacked_func(
     **others: Any,
 ) -> Any:
     """flash_attn_varlen_func, with q, k and v stacked as (total, 3, heads, head_dim)."""
-    options = read_flash_options(dropout_p, softmax_scale, causal, window_size, softcap)
+    options = read_options(dropout_p, softmax_scale, causal, window_size, softcap)
     _check_stack("qkv", qkv, ("total",))
     longest = _read_longest("max_seqlen", max_seqlen)
     required = {"qkv": qkv, "cu_seqlens_q": cu_seqlens, "cu_seqlens_k": cu_seqlens}

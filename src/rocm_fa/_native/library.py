@@ -13,6 +13,7 @@ from pathlib import Path
 from rocm_fa._native import abi
 
 _MessageBuffer = ctypes.c_char * abi.MESSAGE_SIZE
+_OneSize = c_uint64 * 1
 _MESSAGE_SIZE = c_size_t(abi.MESSAGE_SIZE)
 
 _EXCEPTIONS: dict[int, type[Exception]] = {
@@ -23,7 +24,6 @@ _EXCEPTIONS: dict[int, type[Exception]] = {
 
 # Each function also takes a message buffer and its size.
 _PARAMETERS: dict[str, tuple[type, ...]] = {
-    "rocm_fa_forward_workspace_size": (c_char_p, c_char_p, POINTER(c_uint64)),
     "rocm_fa_forward_candidates": (
         c_char_p,
         c_char_p,
@@ -31,7 +31,6 @@ _PARAMETERS: dict[str, tuple[type, ...]] = {
         c_int32,
         POINTER(c_int32),
     ),
-    "rocm_fa_backward_workspace_size": (c_char_p, c_char_p, c_char_p, POINTER(c_uint64)),
     "rocm_fa_write_kv_cache": (c_char_p, c_char_p),
     "rocm_fa_rotate": (c_char_p, c_char_p),
     "rocm_fa_copy_rows": (c_char_p, c_char_p),
@@ -127,16 +126,6 @@ def check_device(ordinal: int) -> None:
     _call(_library_after_pytorch().rocm_fa_check_device, ordinal)
 
 
-def workspace_size(problem: bytes, gradients: bytes | None, execution: bytes) -> int:
-    """How many bytes `launch` needs."""
-    library, size = _library_after_pytorch(), c_uint64()
-    if gradients is None:
-        _call(library.rocm_fa_forward_workspace_size, problem, execution, size)
-    else:
-        _call(library.rocm_fa_backward_workspace_size, problem, gradients, execution, size)
-    return size.value
-
-
 def candidates(problem: bytes, execution: bytes) -> list[str]:
     """The kernels that a forward problem may name. The first is the default."""
     function, count = _library_after_pytorch().rocm_fa_forward_candidates, c_int32()
@@ -159,15 +148,27 @@ def rotate(rotation: bytes, execution: bytes) -> None:
 
 
 @functools.cache
-def _passes() -> tuple[Callable[..., int], Callable[..., int]]:
+def _passes(suffix: str) -> tuple[Callable[..., int], Callable[..., int]]:
     """They have no `argtypes`, since those conversions would be paid for in every call."""
     library = _library_after_pytorch()
-    return library["rocm_fa_forward"], library["rocm_fa_backward"]
+    return library[f"rocm_fa_forward{suffix}"], library[f"rocm_fa_backward{suffix}"]
+
+
+def workspace_size(problem: bytes, gradients: bytes | None, execution: bytes) -> int:
+    """How many bytes `launch` needs."""
+    (forward, backward), size, message = _passes("_workspace_size"), _OneSize(), _MessageBuffer()
+    if gradients is None:
+        status = forward(problem, execution, size, message, _MESSAGE_SIZE)
+    else:
+        status = backward(problem, gradients, execution, size, message, _MESSAGE_SIZE)
+    if status:
+        raise _error(status, message.value)
+    return int(size[0])
 
 
 def launch(problem: bytes, gradients: bytes | None, execution: bytes) -> None:
     """Queue the backward pass if there are gradients, and otherwise the forward pass."""
-    (forward, backward), message = _passes(), _MessageBuffer()
+    (forward, backward), message = _passes(""), _MessageBuffer()
     if gradients is None:
         status = forward(problem, execution, message, _MESSAGE_SIZE)
     else:

@@ -68,6 +68,20 @@ def read_options(
     mask_fill: object = -math.inf,
     num_splits: object = 0,
 ) -> Options:
+    usual = _CAUSAL if causal is True else _FULL if causal is False else None
+    if (
+        usual is not None
+        and type(dropout_p) is type(softcap) is type(mask_fill) is float
+        and type(num_splits) is int
+        and not (dropout_p or softcap or num_splits)
+        and mask_fill == -math.inf
+        and alignment == "bottom_right"
+        and _read_window(window_size) == (-1, -1)
+    ):
+        if softmax_scale is None:
+            return usual
+        return Options(usual.flags | abi.LITERAL_SCALE, _read_scale("softmax_scale", softmax_scale))
+
     flags = abi.CAUSAL if read_switch("causal", causal) else 0
     if alignment == "top_left":
         flags |= abi.TOP_LEFT
@@ -100,20 +114,6 @@ def read_options(
     probability = 0.0 if dropout_p is None else _read_dropout(dropout_p)
     splits = _read_splits(num_splits)
     return Options(flags, scale, window_left, window_right, cap, fill, probability, splits)
-
-
-def read_flash_options(
-    dropout_p: object, softmax_scale: object, causal: object, window_size: object, softcap: object
-) -> Options:
-    """`read_options` for flash-attn's five. It is quicker for the usual call."""
-    if type(dropout_p) is not float or type(softcap) is not float or dropout_p or softcap:
-        return read_options(dropout_p, softmax_scale, causal, window_size, softcap)
-    if (causal is not True and causal is not False) or _read_window(window_size) != (-1, -1):
-        return read_options(dropout_p, softmax_scale, causal, window_size, softcap)
-    plain = _CAUSAL if causal else _FULL
-    if softmax_scale is None:
-        return plain
-    return Options(plain.flags | abi.LITERAL_SCALE, _read_scale("softmax_scale", softmax_scale))
 
 
 def read_sdpa_options(dropout_p: object, is_causal: object, scale: object) -> Options:

@@ -6,7 +6,7 @@ of the time that the host spends. The library still checks every call in full.
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -89,21 +89,38 @@ def repeat(tensors: Tensors, *settings: object) -> tuple[Signature | None, list[
 
     Return the call's signature, which is None if it cannot be told, and its results or None.
     """
+    given = [*tensors.values()]
     try:
-        signature, starts = _sign(tensors, settings)
-        recording = _recordings.get(signature)
+        # With two shapes in it, a key has few shortcuts, and a call of new sizes tries none.
+        key = settings, given[0].shape, given[-1].shape, *tensors
+        is_known = key in _shortcuts
     except (AttributeError, RuntimeError, TypeError):
         return None, None  # not a dense tensor, as the checks will say
-    if recording is None and (recording := _resized(signature, tensors)) is None:
+    if is_known and (results := take_shortcut(key, given)) is not None:
+        return None, results
+    try:
+        signature, starts = _sign(tensors, settings)
+    except (AttributeError, RuntimeError, TypeError):
+        return None, None
+    if recording := _recordings.get(signature):
+        _add_shortcut(key, recording, given, starts)
+    elif (recording := _resized(signature, tensors)) is None:
         return signature, None
-    return signature, play(recording, [*tensors.values()], starts)
+    return signature, play(recording, given, starts)
 
 
 def leave_shortcut(key: Hashable, tensors: Tensors, options: Options, wanted: Wanted) -> None:
     """Let `take_shortcut` repeat what `run` has just done. The key tells all but the tensors."""
     signature, starts = _sign(tensors, (options, wanted))
-    recording = _recordings.get(signature)
-    if recording and not _is_misaligned(starts) and (are_alike := guard(*tensors.values())):
+    if recording := _recordings.get(signature):
+        _add_shortcut(key, recording, tensors.values(), starts)
+
+
+def _add_shortcut(
+    key: Hashable, recording: Recording, given: Collection[Tensor], starts: list[int]
+) -> None:
+    # A guard refuses one tensor in two places, and would then only push the others out.
+    if not _is_misaligned(starts) and (are_alike := guard(*given)) and are_alike(*given):
         _shortcuts[key] = [(are_alike, recording), *_shortcuts.get(key, ())][:_MAX_SHORTCUTS]
 
 
