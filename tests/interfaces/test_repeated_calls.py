@@ -8,7 +8,7 @@ import torch
 
 from rocm_fa import attention, flash_attn_with_kvcache, scaled_dot_product_attention
 from rocm_fa._torch import replay
-from tests.support.reference import assert_matches
+from tests.support.reference import assert_gradients_match, assert_matches
 from tests.support.tensors import inputs, ints, learning, offsets, randn
 
 
@@ -108,6 +108,47 @@ def test_a_repeated_calls_results_are_tensors_like_the_first(is_deterministic):
         first, second = (scaled_dot_product_attention(*rows) for _ in "ab")
     assert torch.equal(first, second) and first.stride() == second.stride()
     assert second.is_inference() and not scaled_dot_product_attention(*rows).is_inference()
+
+
+@pytest.mark.parametrize("learns", ["qkv", "q", "kv", "qb"])
+@pytest.mark.parametrize("layout", [torch.clone, in_other_memory])
+def test_a_repeated_training_step_with_heads_first_makes_no_views(layout, learns, monkeypatch):
+    monkeypatch.setattr(replay, "_recordings", {})
+    rows = [layout(tensor) for tensor in inputs(heads=2, queries=2)]  # so shapes hide a mix-up
+    bias, dout = randn(2, 9, seed=4), randn(*rows[0].shape, seed=5)
+    given = dict(zip("qkvb", [*(tensor.transpose(1, 2) for tensor in rows), bias], strict=True))
+    leaves = [given[name].requires_grad_() for name in learns]
+
+    def step():
+        out = scaled_dot_product_attention(*given.values())
+        before = [node for node, _ in out.grad_fn.next_functions if node]
+        assert [id(node.variable) for node in before] == [*map(id, leaves)]
+        return out, *torch.autograd.grad(out, leaves, dout.transpose(1, 2))
+
+    first = step()
+    with mock.patch.object(replay, "run", wraps=replay.run) as run:
+        second = step()
+    assert not run.called
+    torch.testing.assert_close(second, first, rtol=0, atol=0, check_stride=True)
+    out, *gradients = second
+    assert_matches(out.transpose(1, 2), *rows, bias=bias)
+    found = {
+        name.replace("b", "bias"): gradient if name == "b" else gradient.transpose(1, 2)
+        for name, gradient in zip(learns, gradients, strict=True)
+    }
+    assert_gradients_match(found, dout, *rows, bias=bias)
+
+
+def test_the_third_call_is_not_described_and_the_next_difference_still_counts(monkeypatch):
+    monkeypatch.setattr(replay, "_recordings", {})
+    q, k, v = inputs()
+    expected, _ = attention(q, k, v), attention(q, k, v)
+    with mock.patch.object(replay, "_sign", side_effect=AssertionError):
+        assert torch.equal(attention(q, k, v), expected)
+    for change in (shifted, in_other_memory, lambda x: torch._neg_view(-x)):
+        assert torch.equal(attention(q, change(k), v), expected)
+    with pytest.raises(TypeError, match="must have one dtype"):
+        attention(q, k.bfloat16(), v)
 
 
 def test_a_repeated_call_still_refuses_a_gradient_that_it_cannot_give():

@@ -126,7 +126,8 @@ def test_it_is_described_or_refused_as_if_it_were_the_first(emulator, name):
     assert resized >= 10
 
 
-def test_new_lengths_are_right_in_both_passes_and_are_not_described_again():
+def test_new_lengths_are_right_in_both_passes_and_are_not_described_again(monkeypatch):
+    monkeypatch.setattr(replay, "_recordings", {})  # a full table would be emptied on the way
     for step, (queries, keys) in enumerate([(1, 1), (1, 30), (20, 7)]):
         q, k, v = learning(*inputs(1 + step, queries, keys))
         dout = randn(*q.shape, seed=5)

@@ -95,9 +95,9 @@ def serve(
 
 
 def _narrowing(dtype: torch.dtype) -> Attend:
-    def narrowed(problem: dict[str, Tensor], options: Options, wanted: Wanted) -> list[Tensor]:
+    def narrowed(problem: dict[str, Tensor], *others: Any, **keywords: Any) -> list[Tensor]:
         rows = {name: problem[name].to(dtype) for name in ("q", "k", "v")}
-        return [out.float() for out in attend(problem | rows, options, wanted)]
+        return [out.float() for out in attend(problem | rows, *others, **keywords)]
 
     return narrowed
 
@@ -121,7 +121,9 @@ def _translate(
         tensors["mask"] = _own_copy(tensors["mask"])
     layout = pytorchs_layout(tensors, options, grouped) if objector else Layout.HEADS_AS_QUERY
     wanted = _HEADS_FIRST if has_heads_first(layout, tensors["q"]) else OUT
-    out = _compute(lambda problem: attend(problem, options, wanted)[0], tensors, grouped)
+    out = _compute(
+        lambda problem: attend(problem, options, wanted, is_transposed=True)[0], tensors, grouped
+    )
     return finish(out, layout, tensors["q"])
 
 
@@ -189,7 +191,7 @@ def _autocast(tensors: dict[str, Tensor], with_mask: bool) -> None:
 def _compute(attend: _Run, tensors: dict[str, Tensor], grouped: bool) -> Tensor:
     """Broadcast a sound call by views."""
     if is_canonical(tensors, grouped):
-        return _attend(attend, tensors)
+        return attend(tensors)
     outer = outer_shape(tensors, grouped)
     *batch, heads = (1, 1, *outer)[-max(len(outer), 2) :]
     rank = len(batch) + 3
@@ -221,7 +223,7 @@ def _attend_batches(attend: _Run, views: dict[str, Tensor]) -> Tensor:
     """The library has one batch axis. Merge the others into it, unless that would copy a mask."""
     batch = views["q"].shape[:-3]
     if len(batch) == 1:
-        return _attend(attend, views)
+        return attend(views)
     plane = views["mask"] if "mask" in views else views.get("bias")
     if not math.prod(batch):
         plane = None
@@ -229,7 +231,7 @@ def _attend_batches(attend: _Run, views: dict[str, Tensor]) -> Tensor:
     sizes, axes = views["q"].shape, list(range(len(batch)))
     if plane is None or _merges(plane, sizes, axes):
         merged = {name: view.flatten(0, -4) for name, view in views.items()}
-        return torch.unflatten(_attend(attend, merged), 0, batch)
+        return torch.unflatten(attend(merged), 0, batch)
     # As in Swin, the mask is shared along some axes. Those that are like the heads' join that one.
     # Each size is branched on, since PyTorch 2.8 cannot compare two symbolic booleans.
     shared = [axis for axis in [*axes, len(batch)] if plane.shape[axis] == 1]
@@ -265,11 +267,6 @@ def _attend_regrouped(
         name: view.permute(order).flatten(len(batches), -3).flatten(0, -4)
         for name, view in views.items()
     }
-    out = _attend(attend, regrouped)
+    out = attend(regrouped)
     out = out.view([*[sizes[axis] for axis in order[:-1]], out.shape[-1]])
     return out.permute([order.index(axis) for axis in range(len(order))]).contiguous()
-
-
-def _attend(attend: _Run, views: dict[str, Tensor]) -> Tensor:
-    problem = views | {name: views[name].transpose(1, 2) for name in ("q", "k", "v")}
-    return attend(problem).transpose(1, 2)

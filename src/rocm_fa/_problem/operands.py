@@ -176,6 +176,7 @@ SAVED = names_of(Role.SAVED)
 # Tensors that hold several operands along their third axis from the end. They stay whole under
 # autograd, so that the kernels write each part's gradient straight into the whole one.
 STACKS = {"qkv": ("q", "k", "v"), "kv": ("k", "v"), "dqkv": ("dq", "dk", "dv"), "dkv": ("dk", "dv")}
+_TRANSPOSABLE = ("q", "k", "v", "out", "dq", "dk", "dv", "dout")
 
 
 def parts_of(name: str) -> tuple[str, ...]:
@@ -189,6 +190,14 @@ def unstack(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
             parts = tensors[stack].unbind(-3)
             return {name: parts[index] for index, name in enumerate(names)} | others
     return tensors
+
+
+def transposed(tensors: Tensors) -> dict[str, Tensor]:
+    """Swap the rows and the heads of q, k, v, out and their gradients."""
+    return {
+        name: tensor.transpose(1, 2) if name in _TRANSPOSABLE else tensor
+        for name, tensor in tensors.items()
+    }
 
 
 def present(required: dict[str, Tensor], **optional: Tensor | None) -> dict[str, Tensor]:

@@ -68,16 +68,19 @@ def read_options(
     mask_fill: object = -math.inf,
     num_splits: object = 0,
 ) -> Options:
-    usual = _CAUSAL if causal is True else _FULL if causal is False else None
+    # The usual call takes a shorter way to the same result.
     if (
-        usual is not None
-        and type(dropout_p) is type(softcap) is type(mask_fill) is float
+        (causal is True or causal is False)
+        and type(dropout_p) is float
+        and type(softcap) is float
+        and type(mask_fill) is float
         and type(num_splits) is int
         and not (dropout_p or softcap or num_splits)
         and mask_fill == -math.inf
         and alignment == "bottom_right"
         and _read_window(window_size) == (-1, -1)
     ):
+        usual = _CAUSAL if causal else _FULL
         if softmax_scale is None:
             return usual
         return Options(usual.flags | abi.LITERAL_SCALE, _read_scale("softmax_scale", softmax_scale))

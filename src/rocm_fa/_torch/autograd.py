@@ -11,14 +11,14 @@ from torch import Tensor
 from rocm_fa._compat import bare_apply, hidden_from_old_compilers
 from rocm_fa._problem import float8
 from rocm_fa._problem.checks import Aliases
-from rocm_fa._problem.operands import SAVED
+from rocm_fa._problem.operands import SAVED, transposed
 from rocm_fa._problem.options import Options
 from rocm_fa._problem.outputs import Wanted, with_names
 from rocm_fa._torch import operators, replay
 from rocm_fa._torch.gradients import differentiate, refuse_double_backward, why_no_gradients
 from rocm_fa._torch.observers import is_batched, is_observed
 
-_Arguments = tuple[dict[str, Tensor], Options, Wanted, Aliases, str | None]
+_Arguments = tuple[dict[str, Tensor], Options, Wanted, Aliases, str | None, bool]
 
 
 def forward(
@@ -27,8 +27,10 @@ def forward(
     wanted: Wanted,
     aliases: Aliases,
     no_backward: str | None,
+    is_transposed: bool,
 ) -> Sequence[Tensor]:
-    arguments = inputs, options, wanted, aliases, no_backward
+    """Transposing within the node spares the graph four more, and a repeated call all its views."""
+    arguments = inputs, options, wanted, aliases, no_backward, is_transposed
     results: Sequence[Tensor] = _attention_node(arguments, *inputs.values())
     return results
 
@@ -43,16 +45,19 @@ def _with_saved(wanted: Wanted) -> tuple[Wanted, Callable[[list[Tensor]], tuple[
 class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, arguments: _Arguments, *tensors: Tensor) -> tuple[Tensor, ...]:
-        inputs, options, wanted, aliases, no_backward = arguments
+        inputs, options, wanted, aliases, no_backward, is_transposed = arguments
         made, pick_saved = _with_saved(wanted)
-        problem = ctx.problem = tuple(inputs), options, wanted, no_backward
+        problem = ctx.problem = tuple(inputs), options, wanted, is_transposed, no_backward
         if (results := replay.take_shortcut(problem, tensors)) is None:
+            inputs = transposed(inputs) if is_transposed else inputs
             no_backward = no_backward or float8.why_no_backward(inputs)
             results = replay.run(inputs, options, wanted if no_backward else made, aliases)
+            if is_transposed:
+                results[0] = results[0].transpose(1, 2).detach()  # no view, as from a shortcut
             if no_backward := no_backward or why_no_gradients(inputs):
                 ctx.problem = *problem[:-1], no_backward
             else:
-                replay.leave_shortcut(problem, inputs, options, made)
+                replay.leave_shortcut(problem, inputs, options, made, tensors, results)
         ctx.set_materialize_grads(False)
         if not no_backward:
             ctx.save_for_backward(*tensors, *pick_saved(results))
@@ -63,7 +68,7 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     @hidden_from_old_compilers
     def backward(ctx: Any, dout: Tensor | None, *others: Tensor | None) -> Any:
-        names, options, forward_wanted, no_backward = problem = ctx.problem
+        names, options, forward_wanted, is_transposed, no_backward = problem = ctx.problem
         if no_backward:
             raise NotImplementedError(no_backward)
         tensors, needs = ctx.saved_tensors, ctx.needs_input_grad
@@ -76,15 +81,21 @@ class _Attention(torch.autograd.Function):
 
         learning = [name for name, needed in zip(names, needs[1:], strict=True) if needed]
 
-        def backward(saved: dict[str, Tensor], wanted: Wanted) -> Sequence[Tensor]:
-            if is_observed(saved.values()) or is_batched(saved["dout"], dlse):
-                return operators.backward(saved, options, wanted)
-            if torch.is_grad_enabled():
+        def backward(given: dict[str, Tensor], wanted: Wanted) -> Sequence[Tensor]:
+            saved = transposed(given) if is_transposed else given
+            results: Sequence[Tensor]
+            is_watched = is_observed(saved.values()) or is_batched(saved["dout"], dlse)
+            if is_watched:
+                results = operators.backward(saved, options, wanted)
+            elif torch.is_grad_enabled():
                 run = functools.partial(replay.run, saved, options, wanted, None)
-                return _last_node(lambda: tuple(run()), *saved.values())
-            results = replay.run(saved, options, wanted, None)
-            if key and len(results) == len(learning):
-                replay.leave_shortcut(key, saved, options, wanted)
+                results = _last_node(lambda: tuple(run()), *saved.values())
+            else:
+                results = replay.run(saved, options, wanted, None)
+            if is_transposed:
+                results = [*transposed(dict(zip(wanted.names, results, strict=True))).values()]
+            if key and not is_watched and len(results) == len(learning):
+                replay.leave_shortcut(key, saved, options, wanted, [*given.values()], results)
             return results
 
         saved = dict(zip(names + SAVED, tensors, strict=True))

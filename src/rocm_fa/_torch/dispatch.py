@@ -19,7 +19,7 @@ from rocm_fa._compat import (
 )
 from rocm_fa._launch.tensors import storage_of
 from rocm_fa._problem.checks import NO_ALIASES, Aliases, check_outputs, check_problem
-from rocm_fa._problem.operands import unstack
+from rocm_fa._problem.operands import transposed, unstack
 from rocm_fa._problem.options import Options
 from rocm_fa._problem.outputs import OUT, Wanted, with_names
 from rocm_fa._problem.rules import check_tensor
@@ -34,7 +34,7 @@ NO_TRANSFORMS = (
     "transform."
 )
 
-Attend = Callable[[dict[str, Tensor], Options, Wanted], Sequence[Tensor]]
+Attend = Callable[..., Sequence[Tensor]]  # like `attend`
 
 
 @hidden_from_old_compilers
@@ -46,6 +46,7 @@ def attend(
     no_backward: str | None = None,
     into: dict[str, Tensor] | None = None,
     calls: list[replay.Launched] | None = None,
+    is_transposed: bool = False,
 ) -> Sequence[Tensor]:
     """Run the backward pass if there is a dout, and otherwise the forward pass.
 
@@ -57,9 +58,13 @@ def attend(
         no_backward: The error of an interface that offers no gradients.
         into: The caller's own tensors for any of the wanted outputs, such as its `out=`.
         calls: For `attend_through`.
+        is_transposed: Whether q, k and v have heads before rows. So has out, the only result.
     """
     values = inputs.values()
     observed = is_observed((*values, *into.values()) if into else values)
+    if is_transposed and (observed or not needs_autograd(inputs)):
+        found = attend(transposed(inputs), options, wanted, aliases, no_backward, None, calls)
+        return [found[0].transpose(1, 2)]
     if observed or is_any_autocast_on():
         inputs = autocast(inputs)
     if "dout" in inputs:
@@ -80,13 +85,13 @@ def attend(
             )
         return _fill(inputs, options, wanted, aliases, into, observed)
     if may_have_tangents(values):  # an operator would drop them, and the node refuses them
-        return autograd.forward(inputs, options, wanted, aliases, no_backward)
+        return autograd.forward(inputs, options, wanted, aliases, no_backward, is_transposed)
     if observed:
         tensors = unstack(inputs)
         check_problem(tensors, aliases)
         return operators.forward(tensors, options, wanted, no_backward)
     if any_requires_grad(*values) and torch.is_grad_enabled():
-        return autograd.forward(inputs, options, wanted, aliases, no_backward)
+        return autograd.forward(inputs, options, wanted, aliases, no_backward, is_transposed)
     return replay.run(inputs, options, wanted, aliases, None, calls)
 
 

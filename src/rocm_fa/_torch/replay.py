@@ -6,7 +6,7 @@ of the time that the host spends. The library still checks every call in full.
 
 import functools
 import operator
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -109,15 +109,29 @@ def repeat(tensors: Tensors, *settings: object) -> tuple[Signature | None, list[
     return signature, play(recording, given, starts)
 
 
-def leave_shortcut(key: Hashable, tensors: Tensors, options: Options, wanted: Wanted) -> None:
-    """Let `take_shortcut` repeat what `run` has just done. The key tells all but the tensors."""
+def leave_shortcut(
+    key: Hashable,
+    tensors: Tensors,
+    options: Options,
+    wanted: Wanted,
+    given: Sequence[Tensor],
+    results: Sequence[Tensor],
+) -> None:
+    """Let `take_shortcut` repeat what `run` has just done. The key tells all but the tensors.
+
+    `given` and `results` are that call's as the caller has them, who may have permuted their axes.
+    """
     signature, starts = _sign(tensors, (options, wanted))
     if recording := _recordings.get(signature):
-        _add_shortcut(key, recording, tensors.values(), starts)
+        layouts = [
+            (tuple(result.shape), result.stride(), dtype, is_zeroed)
+            for result, (_, _, dtype, is_zeroed) in zip(results, recording.results, strict=True)
+        ]
+        _add_shortcut(key, recording._replace(results=layouts), given, starts)
 
 
 def _add_shortcut(
-    key: Hashable, recording: Recording, given: Collection[Tensor], starts: list[int]
+    key: Hashable, recording: Recording, given: Sequence[Tensor], starts: list[int]
 ) -> None:
     # A guard refuses one tensor in two places, and would then only push the others out.
     if not _is_misaligned(starts) and (are_alike := guard(*given)) and are_alike(*given):
