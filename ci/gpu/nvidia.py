@@ -98,13 +98,17 @@ def _compile(stub: Path, common: bytes) -> Path:
         stamp.unlink(missing_ok=True)
         includes: list[str | Path] = ["-I", _KERNEL_SOURCES, "-I", stub.parent]
         run_quietly([_ZIG, "clang", *_FLAGS, *includes, stub, "-o", listing])
-        if b".func" in listing.read_bytes():
+        # Compiler: clang can only bound a workgroup's size. Given the exact one, the assembler
+        # knows that a wave's lanes agree on its number, and that branches on it do not diverge.
+        text = listing.read_bytes().replace(b".maxntid", b".reqntid")
+        listing.write_bytes(text)
+        if b".func" in text:
             raise StepError(
                 f"{listing} calls a function, which puts its operands in local memory. "
                 "Mark that lambda FA_INLINE."
             )
         # The table embeds images under this suffix, and the driver reads PTX as a C string.
-        stub.with_suffix(".hsaco").write_bytes(listing.read_bytes() + b"\0")
+        stub.with_suffix(".hsaco").write_bytes(text + b"\0")
         stamp.write_bytes(digest)
     return listing
 

@@ -84,6 +84,13 @@ inline constexpr bool kResultsLieApart = false;
 // The compiler moves no instruction across this point. It costs nothing at run time.
 FA_DEVICE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
 
+// Keeps later reads of shared memory below this point, where FA_RESCHEDULES. All lanes must call
+// it.
+FA_DEVICE void hold_back_reads() {}
+
+// The most scores of one row that are sure to lie in adjacent registers, up to a chunk of them.
+inline constexpr int kAdjacentResults = 4;
+
 // Fixes a value at this point of the program. It is computed no later, and what derives from it no
 // earlier, either of which could hold registers for long. It costs nothing at run time.
 template <class T>

@@ -5,7 +5,10 @@
 
 #include "arch/packing.hpp"
 
-#define FA_KERNEL(threads, waves) extern "C" __attribute__((global, launch_bounds(threads))) void
+// An SM has four SIMDs, and is asked for whole workgroups. Zero of them leaves the assembler free.
+#define FA_KERNEL(threads, waves) \
+  extern "C" __attribute__((      \
+      global, launch_bounds(threads, waves > 1 ? waves * 4 * 32 / threads : 0))) void
 #define FA_ARGUMENT __attribute__((grid_constant))
 
 namespace rocm_fa::arch {
@@ -44,6 +47,7 @@ FA_DEVICE void wave_barrier() {
 }
 
 inline constexpr bool kResultsLieApart = false;
+inline constexpr int kAdjacentResults = 2;
 
 // These two constrain LLVM alone: NVIDIA's assembler schedules the PTX afresh.
 #define FA_RESCHEDULES 1
@@ -54,6 +58,9 @@ FA_DEVICE T opaque(T value) {
   asm volatile("" : "+r"(word));
   return bits_as<T>(word);
 }
+
+// The assembler moves no read of shared memory across this, and makes a NOP of it.
+FA_DEVICE void hold_back_reads() { __nvvm_bar_warp_sync(kAllLanes); }
 
 FA_DEVICE int opaque_uniform(int value) { return opaque(value); }
 FA_DEVICE auto set_aside(auto value) { return value; }

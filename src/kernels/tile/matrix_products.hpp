@@ -101,6 +101,11 @@ class Products {
             }
           }
         }
+        // Compiler: an assembler that reschedules would start every read first, and spill.
+        constexpr int kAhead = Opening::kDepth;
+        if (FA_RESCHEDULES && (i + 1) % kAhead == 0 && i + 1 + kAhead < kReads) {
+          arch::hold_back_reads();
+        }
       });
     }
   };

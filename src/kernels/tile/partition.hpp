@@ -122,7 +122,7 @@ struct Partition {
   // Where teams add up their scores. It lives in shared memory, and can be used once between two
   // barriers.
   class Exchange {
-    static constexpr int kWidth = min(Products::kScores, kChunkWords);
+    static constexpr int kWidth = min(Products::kScores, arch::kAdjacentResults);
     static constexpr int kRuns = Products::kScores / kWidth;
     using Run = Vector<float, kWidth>;
     using Part = Run[Products::kRows][kRuns][arch::kWaveSize];
