@@ -84,8 +84,7 @@ inline constexpr bool kResultsLieApart = false;
 // The compiler moves no instruction across this point. It costs nothing at run time.
 FA_DEVICE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
 
-// Keeps later reads of shared memory below this point, where FA_RESCHEDULES. All lanes must call
-// it.
+// Where FA_RESCHEDULES, later reads of shared memory stay below this. Every lane must come here.
 FA_DEVICE void hold_back_reads() {}
 
 // The most scores of one row that are sure to lie in adjacent registers, up to a chunk of them.

@@ -46,6 +46,6 @@ FA_DEVICE T load_uniform(const T* address) {
 // CDNA can load straight into shared memory, but only into consecutive addresses, which suits no
 // padded or transposed tile. So every chunk comes through a register, and `copy` has no body.
 inline constexpr bool kCopiesDirectly = false;
-__attribute__((device)) void copy(Chunk& shared, const void* global, bool wanted);  // never called
+__attribute__((device)) void copy(auto& shared, const void* global, bool wanted);  // never called
 
 }  // namespace rocm_fa::arch

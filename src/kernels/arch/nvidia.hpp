@@ -168,8 +168,8 @@ FA_DEVICE int load_uniform(const int* address) { return __nvvm_ldg_i(address); }
 
 inline constexpr bool kCopiesDirectly = true;
 
-FA_DEVICE unsigned address_of(const Chunk& shared) {
-  return (unsigned long long)(const __attribute__((address_space(3))) Chunk*)&shared;
+FA_DEVICE unsigned address_of(const auto& shared) {
+  return (unsigned long long)(const __attribute__((address_space(3))) void*)&shared;
 }
 
 // Starts a copy, which is complete after the next barrier. An unwanted one gives zeros.
@@ -177,6 +177,13 @@ FA_DEVICE void copy(Chunk& shared, const void* global, bool wanted) {
   asm volatile(
       "{ .reg .pred ignored; setp.eq.u32 ignored, %2, 0;"
       "  cp.async.cg.shared.global.L2::128B [%0], [%1], 16, ignored; }" ::"r"(address_of(shared)),
+      "l"(global), "r"(Word{wanted})
+      : "memory");
+}
+FA_DEVICE void copy(float& shared, const void* global, bool wanted) {
+  asm volatile(
+      "{ .reg .pred ignored; setp.eq.u32 ignored, %2, 0;"
+      "  cp.async.ca.shared.global [%0], [%1], 4, ignored; }" ::"r"(address_of(shared)),
       "l"(global), "r"(Word{wanted})
       : "memory");
 }

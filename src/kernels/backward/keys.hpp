@@ -2,8 +2,8 @@
 //
 // A workgroup takes `key_tile` keys of one KV head, and walks the queries that see them, in each of
 // the heads that share it. Waves keep K, V, dK and dV in registers, and Q and dO pass through
-// shared memory. Where that is too much, V and then K are parked in shared memory, or else one pass
-// makes dV and a second makes dK.
+// shared memory. Where that is too much, V and then K are parked in shared memory, or one pass
+// makes dV and a second makes dK, or both.
 #pragma once
 
 #include "attention/map_walk.hpp"
@@ -26,6 +26,9 @@ struct KeyPass {
   using Queries = Streamed<Partition, Query, true, ForKeys>;
   using Douts = Streamed<ValueWide, Output, ForKeys, ForValues>;
   using Summaries = SummaryTile<typename Partition::Products, Partition::kTileRows>;
+  using SummaryStaging = Either<arch::kCopiesDirectly,
+                                typename Summaries::template Scattering<Partition::kShape.threads>,
+                                typename Partition::template Staging<Summaries, 1>>;
 
   using Planes = Either<kLoadsPlanes<Partition::kShape>, KeyPlanes<Partition>, UnloadedPlanes>;
   static constexpr bool kIsMapped = Partition::kFeatures.has(Feature::mask);
@@ -113,8 +116,8 @@ struct KeyPass {
       auto q =
           Queries::open(walk, rows_of(fresh.attention.q), fresh.attention.head_dim, shared.room);
       auto dout = Douts::open(walk, rows_of(fresh.dout), fresh.attention.value_dim, shared.room);
-      auto summaries = Partition::template feed<Summaries, 1>(
-          walk.template source<typename Summaries::Element>(rows_of(fresh.summaries), 1), walk);
+      auto source = walk.template source<typename Summaries::Element>(rows_of(fresh.summaries), 1);
+      tile::Feed<SummaryStaging, decltype(source)> summaries(source, walk[walk.begin()].first);
       Planes planes(fresh.attention.scores, sequence, head, group, walk);
       const Dropout<Partition::kFeatures> dropout(fresh.attention.dropout, sequence.batch, head);
       const auto pairs = [&](Tiles& tiles, auto visit) {
@@ -194,7 +197,6 @@ FA_DEVICE void key_gradients(const BackwardArguments& arguments) {
     FA_SHARED typename Pass::Shared shared;
     Pass::run(arguments, sequence, work, group, shared);
   } else {
-    static_assert(S.parked == 0, "Parking would overwrite tiles that other waves still read.");
     // Without V this pass has registers to spare.
     constexpr Shape kRoomy = [](Shape shape) { return shape.compact = false, shape; }(S);
     using Values = KeyPass<KeyPartition<Elements, kRoomy>, false, true>;
@@ -204,6 +206,7 @@ FA_DEVICE void key_gradients(const BackwardArguments& arguments) {
       typename Keys::Shared keys;
     } shared;
     Values::run(arguments, sequence, work, group, shared.values);
+    if constexpr (S.parked > 0) arch::barrier();  // parking overwrites the first pass's tiles
     Keys::run(arch::reread(arguments), sequence, work, group, shared.keys);
   }
 }

@@ -6,6 +6,7 @@
 
 #include "arguments/backward.hpp"
 #include "tile/products.hpp"
+#include "tile/rows.hpp"
 
 namespace rocm_fa::backward {
 
@@ -52,6 +53,30 @@ class alignas(kChunkBytes) SummaryTile {
     FA_UNROLL
     for (int i = 0; i < kChunkWords; ++i) fields_[i][query] = bits_as<float>(summary[i]);
   }
+
+  // What stands for `Staging` where copies are direct. A thread moves one field at a time.
+  template <int Threads>
+  struct Scattering {
+    using Destination = SummaryTile;
+    static constexpr bool kDirect = true;
+
+    struct Copier {
+      SummaryTile& tile;
+
+      FA_DEVICE void load(const tile::Rows& rows, int, int first, int end) const {
+        constexpr int kRound = min(Threads / kChunkWords, Queries);
+        static_assert(Queries % kRound == 0);
+        const unsigned own = arch::thread() / kChunkWords, field = arch::thread() % kChunkWords;
+        if (kRound * kChunkWords < Threads && own >= kRound) return;
+        FA_UNROLL
+        for (int done = 0; done < Queries; done += kRound) {
+          const int query = first + done + own;
+          const char* const from = rows.data + 1ULL * unsigned(query) * sizeof(RowSummary);
+          arch::copy(tile.fields_[field][done + own], from + field * sizeof(float), query < end);
+        }
+      }
+    };
+  };
 
   // The compiler drops the reads of the fields that `visit` does not use.
   template <class Visit>

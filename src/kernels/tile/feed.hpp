@@ -28,7 +28,7 @@ class Feed {
   // The two halves of `deliver`, for a schedule that puts other work between them.
   FA_DEVICE void store(Tile& tile, int first) {
     if constexpr (Staging::kDirect) {
-      typename Staging::Copier copier(tile);
+      typename Staging::Copier copier{tile};
       source_(copier, first);
     } else {
       staging_.store(tile);

@@ -114,9 +114,9 @@ struct Partition {
   using Staging = tile::Staging<AnyTile, TileRows, Columns, S.threads>;
 
   // A feed, which has started to load the walk's first tile.
-  template <class AnyTile, int Columns = AnyTile::kColumns, class Source>
+  template <class AnyTile, class Source>
   static FA_DEVICE auto feed(Source source, const auto& walk) {
-    return Feed<Staging<AnyTile, Columns>, Source>(source, walk[walk.begin()].first);
+    return Feed<Staging<AnyTile>, Source>(source, walk[walk.begin()].first);
   }
 
   // Where teams add up their scores. It lives in shared memory, and can be used once between two
@@ -198,7 +198,8 @@ struct Partition {
     const auto read = [&](auto chunk_at) FA_INLINE {
       return keep(parking, [&](int row, unsigned chunk) { return chunk_at(address(row), chunk); });
     };
-    if (kLean && dim == ScoreDim && sign.is_positive()) [[likely]] {
+    // Compiler: past this branch, an assembler that reschedules loads one tensor at a time.
+    if (kLean && !FA_RESCHEDULES && dim == ScoreDim && sign.is_positive()) [[likely]] {
       return read([](const char* row, unsigned chunk) {
         return reinterpret_cast<const Chunk*>(row)[chunk];
       });
