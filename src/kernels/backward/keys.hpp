@@ -116,8 +116,8 @@ struct KeyPass {
       auto q =
           Queries::open(walk, rows_of(fresh.attention.q), fresh.attention.head_dim, shared.room);
       auto dout = Douts::open(walk, rows_of(fresh.dout), fresh.attention.value_dim, shared.room);
-      auto source = walk.template source<typename Summaries::Element>(rows_of(fresh.summaries), 1);
-      tile::Feed<SummaryStaging, decltype(source)> summaries(source, walk[walk.begin()].first);
+      auto summaries = Partition::template feed<Summaries, SummaryStaging>(
+          walk.template source<typename Summaries::Element>(rows_of(fresh.summaries), 1), walk);
       Planes planes(fresh.attention.scores, sequence, head, group, walk);
       const Dropout<Partition::kFeatures> dropout(fresh.attention.dropout, sequence.batch, head);
       const auto pairs = [&](Tiles& tiles, auto visit) {

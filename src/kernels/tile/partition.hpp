@@ -114,9 +114,9 @@ struct Partition {
   using Staging = tile::Staging<AnyTile, TileRows, Columns, S.threads>;
 
   // A feed, which has started to load the walk's first tile.
-  template <class AnyTile, class Source>
+  template <class AnyTile, class AnyStaging = Staging<AnyTile>, class Source>
   static FA_DEVICE auto feed(Source source, const auto& walk) {
-    return Feed<Staging<AnyTile>, Source>(source, walk[walk.begin()].first);
+    return Feed<AnyStaging, Source>(source, walk[walk.begin()].first);
   }
 
   // Where teams add up their scores. It lives in shared memory, and can be used once between two
