@@ -34,22 +34,15 @@ def _load(emulator: control.Emulator, name: str, image: bytes) -> None:
         sys.exit(f"{name} does not load: {emulator.message}")
 
 
-def _attend(dtype: torch.dtype, head_dim: int) -> None:
+def _attend(dtype: torch.dtype, head_dim: int, stored: torch.dtype) -> None:
+    """Keys and values have the type `stored`, each of whose values is one of `dtype`."""
     generator = torch.Generator().manual_seed(head_dim)
     q, k, v = (
-        torch.randn(1, length, heads, head_dim, generator=generator).to(dtype)
-        for length, heads in ((_QUERIES, 2), (_KEYS, 1), (_KEYS, 1))
+        torch.randn(1, length, heads, head_dim, generator=generator).to(own)
+        for length, heads, own in ((_QUERIES, 2, dtype), (_KEYS, 1, stored), (_KEYS, 1, stored))
     )
     attend = rocm_fa.attention if dtype == torch.float32 else rocm_fa.flash_attn_func
-    check_results({"out": attend(q, k, v, causal=True)}, q, k, v, causal=True)
-
-
-def _attend_to_float8() -> None:
-    generator = torch.Generator().manual_seed(0)
-    q = torch.randn(1, _QUERIES, 2, 64, generator=generator).half()
-    k, v = torch.randn(2, 1, _KEYS, 1, 64, generator=generator).to(torch.float8_e4m3fn)
-    out = rocm_fa.flash_attn_func(q, k, v, causal=True)
-    check_results({"out": out}, q, k.half(), v.half(), causal=True)
+    check_results({"out": attend(q, k, v, causal=True)}, q, k.to(dtype), v.to(dtype), causal=True)
 
 
 def main(distribution: str, *targets: str) -> None:
@@ -69,8 +62,9 @@ def main(distribution: str, *targets: str) -> None:
         loaded += len(kernels)
         forward = [kernel for kernel in kernels if re.match(rb"fwd_b?f(16|32)_d", kernel.name)]
         for type_, head_dim in sorted({(kernel.type, kernel.head_dim) for kernel in forward}):
-            _attend(BY_CODE[type_].dtype, head_dim)
-        _attend_to_float8()
+            dtype = BY_CODE[type_].dtype
+            _attend(dtype, head_dim, stored=dtype)
+        _attend(torch.float16, 64, stored=torch.float8_e4m3fn)
 
     launched = {(launch.device, launch.symbol) for launch in emulator.launches()}
     if {device for device, _ in launched} != set(range(len(targets))):
