@@ -1,7 +1,9 @@
 """Real wheels pass the audit, and every check fails on a wheel that is damaged in its own way."""
 
+import json
 import random
 import sys
+import zipfile
 
 import pytest
 
@@ -9,7 +11,15 @@ from catalog.packs import MARK
 from ci import ROOT, metadata
 from ci.console import StepError, UsageError
 from ci.installs import flash_attn_wheel
-from ci.release.artifacts import LIBRARIES, PROVIDERS, Wheel, find_wheels, project, wheel_name
+from ci.release.artifacts import (
+    KERNEL_LIST,
+    LIBRARIES,
+    PROVIDERS,
+    Wheel,
+    find_wheels,
+    project,
+    wheel_name,
+)
 from ci.release.audit import CHECKS, audit, run_check
 from ci.release.evidence import Status, Verdict, require
 from ci.wheels import IMAGE_MAGIC, embedded_images
@@ -134,6 +144,17 @@ def test_a_wheel_renamed_throughout_is_betrayed_by_its_kernels(built, tmp_path, 
     changes["cdx.json"] = metadata.sbom({**project(), "name": f"rocm-fa-{suffix}"}, ["gfx1100"])
     verdicts = audit(damaged(built("gfx1100", "windows"), tmp_path, changes, name))
     assert [name for name in verdicts if verdicts[name].status is not Status.PASSED] == ["kernels"]
+
+
+@pytest.mark.parametrize(("targets", "budget"), [(1, 2_000_000), (3, 6_000_000), (31, 60_000_000)])
+def test_a_wheel_may_have_2_mb_for_each_target_and_60_in_all(tmp_path, targets, budget):
+    file = tmp_path / wheel_name("rocm-fa", "linux")
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(KERNEL_LIST, json.dumps({"targets": [f"gfx{i}" for i in range(targets)]}))
+    content = file.read_bytes()
+    for size, status in ((budget, Status.PASSED), (budget + 1, Status.FAILED)):
+        file.write_bytes(content.rjust(size, b"\0"))  # a zip file is read from its end
+        assert run_check("size", Wheel(file)).status is status
 
 
 def test_a_file_name_with_other_tags_fails(built, tmp_path):
