@@ -34,6 +34,12 @@ def half(*shape):
         ({"v_descale": torch.ones(1)}, ValueError, "v_descale is given, but k and the"),
         ({"k_cache": half(4, 2, 2, 16).to(torch.float8_e5m2)}, TypeError, "v_cache is .*e5m2"),
         ({"v": torch.zeros(3, 2, 16)}, TypeError, "v is torch.float32, but it must be"),
+        ({"k_cache": half(4, 2, 2, 16).float()}, TypeError, "float32, but .* Convert k and v"),
+        (
+            {"k_cache": half(4, 2, 2, 16).byte()},
+            TypeError,
+            r"k_cache\.view\(torch\.float8_e4m3fn\)",
+        ),
         ({"slots": [0, 1, 2]}, TypeError, "slots is a list"),
         ({"slots": torch.zeros(3)}, TypeError, "must be torch.int64 or torch.int32"),
         ({"slots": torch.arange(4)}, ValueError, "one for each row of k"),
@@ -67,6 +73,7 @@ def float8_caches():
         ({"v_descale": torch.ones(2, device="meta")}, ValueError, "v_descale is on meta"),
         ({"k": half(3, 2, 16).to(torch.float8_e4m3fn)}, TypeError, "v is torch.float16"),
         ({"v_cache": half(4, 2, 2, 16).to(torch.float8_e5m2)}, TypeError, "be torch.float8_e4m3fn"),
+        (dict.fromkeys("kv", half(3, 2, 16).to(torch.float8_e4m3fnuz)), TypeError, "Convert k and"),
     ],
 )
 def test_bad_input_for_an_fp8_cache_is_refused(changes, error, text, emulator):

@@ -102,6 +102,14 @@ def test_each_packed_sequence_starts_a_block_of_values():
     assert scales.float().flatten().tolist() == [2, 4, 8, 16, 32]
 
 
+def test_a_gradient_is_refused_and_not_dropped():
+    x = torch.ones(4, requires_grad=True)
+    with pytest.raises(NotImplementedError, match="quantize has no backward pass"):
+        (x + rocm_fa.quantize(x)[0].float()).sum().backward()
+    with torch.no_grad():
+        assert not rocm_fa.quantize(x)[0].requires_grad
+
+
 @pytest.mark.parametrize(
     ("changes", "error", "words"),
     [

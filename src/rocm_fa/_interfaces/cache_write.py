@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from rocm_fa._problem.elements import FLOAT8_TYPES, MX_TYPES, TERM_TYPES
+from rocm_fa._problem.float8 import refuse_bytes
 from rocm_fa._problem.rules import broadcasts, check_dtype, check_rank, check_shape, check_tensor
 from rocm_fa._problem.shapes import PACKED, PAGED
 from rocm_fa._torch.cache_write import write
@@ -41,6 +42,12 @@ def write_kv_cache(
     quantises = k_cache.dtype in FLOAT8_TYPES and k.dtype not in FLOAT8_TYPES
     stored = (k_cache.dtype if quantises else k.dtype,)
     _check_beside(k, "v", v, (k.dtype,))
+    if k_cache.dtype not in stored:  # a converted cache would be a copy
+        refuse_bytes("k_cache", k_cache)
+        raise TypeError(
+            f"k is {k.dtype} and k_cache is {k_cache.dtype}, but rows must have the dtype of their "
+            "cache, or be wider than an FP8 one. Convert k and v, with any descales that they have."
+        )
     _check_beside(k, "k_cache", k_cache, stored)
     _check_beside(k, "v_cache", v_cache, stored)
     _check_beside(k, "slots", slots, _INDEX_TYPES)

@@ -11,9 +11,14 @@ from rocm_fa._problem.elements import FLOAT8_TYPES, MX_TYPES, TERM_TYPES
 from rocm_fa._problem.options import read_integer
 from rocm_fa._problem.rules import check_dtype, check_rank, check_tensor, mxfp4_refusal
 from rocm_fa._problem.shapes import DENSE, PACKED
+from rocm_fa._torch.refusal import without_backward
 
 Scaling = Literal["tensor", "head", "mx", "mx_keys"]
 
+_NO_BACKWARD = (
+    "rocm_fa.quantize has no backward pass. Train in torch.float16 or torch.bfloat16, or give it a "
+    "detached tensor."
+)
 _SMALLEST = torch.finfo(torch.float32).tiny
 _MANTISSA_BITS = 23  # of float32, whose exponent's bias is also that of an MX scale
 
@@ -29,7 +34,7 @@ def quantize(
     """Return x in an FP8 format, and the descale that attention takes with it.
 
     Each descale fits its largest finite element into the format. Elements round to nearest, an
-    infinity saturates, and NaN stays NaN. Autograd does not record it.
+    infinity saturates, and NaN stays NaN. If x requires a gradient, backward() raises.
 
     Args:
         x: (batch, length, heads, dim), or packed (total, heads, dim): float16, bfloat16 or float32.
@@ -50,7 +55,10 @@ def quantize(
         descale, spread = _per_head(needs, _read_kv_heads(kv_heads, x.shape[-2]), cu_seqlens)
     else:
         descale, spread = _per_block(needs, -1 if scaling == "mx" else -3, cu_seqlens)
-    return (values / spread).clamp(-largest, largest).to(dtype), descale
+    narrow = (values / spread).clamp(-largest, largest).to(dtype)
+    if x.requires_grad and torch.is_grad_enabled():  # or the layers before it would stop learning
+        narrow = without_backward(narrow, [x], _NO_BACKWARD)
+    return narrow, descale
 
 
 def _per_head(needs: Tensor, kv_heads: int, cu_seqlens: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -22,6 +22,15 @@ def has_packed_mx_values(tensors: Tensors) -> bool:
     return is_packed and is_mx(tensors.get("v_descale"))
 
 
+def refuse_bytes(name: str, rows: Tensor) -> None:
+    """Serving engines hold an FP8 cache as bytes, and converting those would give nonsense."""
+    if rows.dtype == torch.uint8:
+        raise TypeError(
+            f"{name} is torch.uint8, but it must have a floating-point type. If its bytes are "
+            f"FP8, name their format, as in {name}.view(torch.float8_e4m3fn)."
+        )
+
+
 def check_row_types(tensors: Tensors, aliases: Mapping[str, str]) -> bool:
     """Return whether q, k and v are a sound 8-bit problem's, or False if none of them is 8-bit."""
     names = [aliases.get(name, name) for name in ("q", "k", "v")]
@@ -30,6 +39,7 @@ def check_row_types(tensors: Tensors, aliases: Mapping[str, str]) -> bool:
         # Other libraries keep two 4-bit elements in each uint8.
         if tensors[name].dtype == torch.uint8 and is_mx(tensors.get(descale)):
             raise mxfp4_refusal(aliases.get(name, name), "torch.uint8 with MX scales")
+        refuse_bytes(aliases.get(name, name), tensors[name])
     if q.dtype not in FLOAT8_TYPES and k.dtype not in FLOAT8_TYPES and v.dtype not in FLOAT8_TYPES:
         return False
     for index, tensor in enumerate((q, k, v)):

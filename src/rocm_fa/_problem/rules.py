@@ -33,7 +33,7 @@ def check_dtype(
 ) -> None:
     if tensor.dtype in allowed:
         return
-    conversion = f"Convert it with {name}.to({allowed[0]})."
+    conversion = _conversion(name, tensor.dtype, allowed[0])
     if "float4" in str(tensor.dtype):
         raise mxfp4_refusal(name, tensor.dtype)
     if "float8" in str(tensor.dtype) and "float8" not in _either(allowed):
@@ -43,6 +43,16 @@ def check_dtype(
     if remedy is None or tensor.dtype.is_floating_point == allowed[0].is_floating_point:
         remedy = conversion
     raise TypeError(f"{name} is {tensor.dtype}, but it must be {_either(allowed)}. {remedy}")
+
+
+def _conversion(name: str, dtype: torch.dtype, wanted: torch.dtype) -> str:
+    """A bare conversion to or from FP8 would be off by the descale."""
+    advice = f"Convert it with {name}.to({wanted})"
+    if "float8" in str(wanted):
+        return f"{advice}, after dividing its values by any descale that it is to have."
+    if "float8" in str(dtype):
+        return f"{advice}, and multiply it by any descale that it has."
+    return f"{advice}."
 
 
 def mxfp4_refusal(name: str, dtype: object) -> NotImplementedError:

@@ -184,6 +184,20 @@ def test_the_forward_pass_runs_and_the_backward_pass_says_why_it_cannot(learning
             out.sum().backward()
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_layer_that_quantises_does_not_silently_lose_its_gradients(is_compiled):
+    def model(x):
+        rows, descale = quantize(x, FORMAT)
+        return x + rocm_fa.attention(x.detach(), rows, rows, k_descale=descale, v_descale=descale)
+
+    x = randn(1, 3, 2, 64, dtype=BF16)
+    expected = model(x)
+    out = (compiled(model) if is_compiled else model)(x.requires_grad_())
+    assert_same(out.detach(), expected)
+    with pytest.raises(NotImplementedError, match="no backward pass"):
+        out.sum().backward()
+
+
 def test_a_stack_has_no_descales_and_no_gradients():
     q, k, _ = inputs(dtype=BF16)
     kv = randn(2, 9, 2, 2, 64).float().to(FORMAT)
@@ -208,6 +222,10 @@ def other_format(tensor):
     return tensor.view(torch.float8_e4m3fnuz)
 
 
+def as_bytes(tensor):
+    return tensor.view(torch.uint8)
+
+
 def assert_refused(function, given, changes, error, words):
     """A change is a value, or a function of the old one."""
     changed = {name: new(given[name]) if callable(new) else new for name, new in changes.items()}
@@ -223,6 +241,7 @@ def assert_refused(function, given, changes, error, words):
         ("kv", {"v": other_format}, TypeError, "e5m2 and torch.float8_e4m3fnuz, but"),
         ("q", {}, TypeError, "one FP8 format"),
         ("k", {}, TypeError, "one FP8 format"),
+        ("kv", {"k": as_bytes, "v": as_bytes}, TypeError, r"\.view\(torch\.float8_e4m3fn\)"),
         ("kv", {"q": torch.Tensor.float}, TypeError, "q is torch.float32"),
         ("kv", {"q_descale": ints(1).float()}, ValueError, "q_descale is given, but q is torch.bf"),
         ("", {"v_descale": ints(1).float()}, ValueError, "Only FP8 tensors have descales"),
@@ -248,10 +267,6 @@ def test_a_head_dim_past_the_limit_is_refused(narrowed, most):
     assert_refused(rocm_fa.attention, given, {}, NotImplementedError, f"{most + 16}, .* to {most}")
 
 
-def as_bytes(tensor):
-    return tensor.view(torch.uint8)
-
-
 @needs_mx
 @pytest.mark.parametrize(
     ("changes", "error", "words"),
@@ -274,6 +289,17 @@ def test_a_cache_with_mx_scales_cannot_be_appended_to():
     given, new = problem("kv", "mx"), randn(2, 1, 2, 64, dtype=BF16)
     rows = [given.pop(name) for name in "qkv"]
     with pytest.raises(NotImplementedError, match="k_descale holds MX scales"):
+        rocm_fa.flash_attn_with_kvcache(*rows, new, new, cache_seqlens=3, **given)
+
+
+@pytest.mark.parametrize(
+    ("narrowed", "dtype", "words"),
+    [("qkv", BF16, "dividing its values by any descale"), ("kv", torch.float8_e4m3fn, "multiply")],
+)
+def test_advice_to_convert_new_rows_minds_their_descale(narrowed, dtype, words):
+    given, new = problem(narrowed), randn(2, 1, 2, 64).float().to(dtype)
+    rows = [given.pop(name) for name in "qkv"]
+    with launching(False), pytest.raises(TypeError, match=words):
         rocm_fa.flash_attn_with_kvcache(*rows, new, new, cache_seqlens=3, **given)
 
 
