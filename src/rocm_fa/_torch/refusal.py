@@ -13,6 +13,8 @@ from torch.library import custom_op
 
 
 def without_backward(result: Tensor, sources: list[Tensor], reason: str) -> Tensor:
+    # A source that came twice would have its gradients added, which Inductor cannot do in FP8.
+    sources = [x for i, x in enumerate(sources) if not any(x is seen for seen in sources[:i])]
     tied: Tensor = torch.ops.rocm_fa.without_backward(result, sources, reason)
     return tied
 
