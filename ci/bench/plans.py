@@ -108,6 +108,8 @@ def _twin(shape: Shape, symbol: str, grid: Triple, place: Triple) -> Triple:
     x, y, _ = place
     if symbol.startswith("bwd_rows"):  # later launches read what it writes for other heads
         return place
+    if symbol.startswith("combine"):  # each head's log-sums lie otherwise across the cache's lines
+        return place
     if not symbol.startswith(("fwd", "bwd_dq", "bwd_dkv")):
         return x, 0, 0
     # The heads that y lacks are at the bottom of x, unless the forward pass has exchanged the two.
