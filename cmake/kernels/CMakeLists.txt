@@ -22,19 +22,67 @@ set(kernel_flags
     -nogpuinc -nogpulib -nostdlibinc
     # The same bytes on every system and from every path.
     --target=x86_64-unknown-linux-gnu -fuse-cuid=none
-    -std=c++20 -O3 -Wall -Wextra ${device_clang_flags} -I "${source_root}/src/kernels"
+    # An array that does not fit registers must reach the gate as scratch, not hide in LDS.
+    -mllvm -disable-promote-alloca-to-lds
+    -std=c++20 -O2 -Wall -Wextra ${device_clang_flags} -I "${source_root}/src/kernels"
     -I "${PROJECT_BINARY_DIR}")
+if(NOT ROCM_FA_CLANG)
+  # These passes take a quarter of the time. The kernels leave them no calls or memory to improve, and
+  # cheaper passes find the rest. Other versions of clang have other names, or no such option.
+  set(idle_passes
+      # Across functions
+      ipsccp called-value-propagation globalopt function-attrs tailcallelim libcalls-shrinkwrap
+      # Values
+      sccp constraint-elimination jump-threading speculative-execution
+      slsr nary-reassociate aggressive-instcombine float2int bdce adce
+      # Memory
+      dse mldst-motion alignment-from-assumptions
+      # Loops
+      indvars loop-idiom loop-instsimplify loop-simplifycfg loop-deletion simple-loop-unswitch
+      loop-distribute loop-load-elim loop-sink
+      # Vectors
+      loop-vectorize slp-vectorizer vector-combine
+      amdgpu-uniform-intrinsic-combine amdgpu-promote-kernel-arguments amdgpu-simplifylib)
+  list(JOIN idle_passes , idle_passes)
+  # As a word of its own, ccache would take the first for -o.
+  list(APPEND kernel_flags -mllvm=-opt-disable=${idle_passes}
+       -mllvm -enable-gvn-memdep=false -mllvm -enable-pre=false)
+endif()
 set(write_listing -S)
 if(launcher_is_sccache)
   # It caches only commands with -c and without -S. This is clang's other spelling, which wins.
   set(write_listing -c --assemble)
 endif()
 
+# Has the kernels of a pass parse their headers only once, and gives the file that holds the result.
+# It is remade when any of them changes.
+function(precompile variable header)
+  string(MAKE_C_IDENTIFIER "${header}" stem)
+  set(${variable} ${stem}.pch PARENT_SCOPE)
+  get_source_file_property(is_known ${stem}.pch GENERATED)
+  if(NOT is_known)
+    file(CONFIGURE OUTPUT ${stem}.hip
+         CONTENT "#include \"instance.hpp\"\n#include \"${header}\"\n")
+    rocm_fa_compile(compile OUTPUT ${stem}.pch SOURCE ${stem}.hip COMPILER ${device_clang}
+                    FLAGS ${kernel_flags} -S -Xclang -emit-pch -Xclang -fno-pch-timestamp)
+    add_custom_command(OUTPUT ${stem}.pch ${compile}
+                       COMMENT "Parsing ${header} for ${ROCM_FA_TARGET}" VERBATIM)
+  endif()
+endfunction()
+
 # Shared listings have been compiled and checked in their own tree.
 if(NOT ROCM_FA_ORIGINAL)
   foreach(symbol IN LISTS symbols)
-    rocm_fa_compile(compile OUTPUT ${symbol}.s SOURCE ${symbol}.hip COMPILER ${device_clang}
-                    FLAGS ${kernel_flags} ${write_listing})
+    # A launcher would not cache a compilation that reads a precompiled header.
+    if(header_of_${symbol} AND NOT ROCM_FA_LAUNCHER)
+      precompile(parsed ${header_of_${symbol}})
+      set(compile DEPENDS ${symbol}.hip ${parsed}
+          COMMAND ${device_clang} --no-default-config ${kernel_flags} -Xclang -include-pch
+                  -Xclang ${parsed} -S ${symbol}.hip -o ${symbol}.s)
+    else()
+      rocm_fa_compile(compile OUTPUT ${symbol}.s SOURCE ${symbol}.hip COMPILER ${device_clang}
+                      FLAGS ${kernel_flags} ${write_listing})
+    endif()
     add_custom_command(OUTPUT ${symbol}.s ${compile}
                        COMMENT "Compiling ${symbol} for ${ROCM_FA_TARGET}" VERBATIM)
     list(APPEND listings ${symbol}.s)

@@ -109,6 +109,11 @@ def _write_pack(target: str, content: bytearray, directory: Path) -> list[str]:
 
 def _write_symbols(instances: list[Instance], directory: Path) -> None:
     lines = [f"list(APPEND symbols {instance.symbol})" for instance in instances]
+    lines += [
+        f"set(header_of_{instance.symbol} {SOURCES[instance.pass_name].header})"
+        for instance in instances
+        if instance.tile  # the other passes have too few kernels to precompile for
+    ]
     _write_if_changed(directory / "instances.cmake", [f"# {_NOTICE}", *lines])
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from emulator import control
+from rocm_fa._native import abi, library
 from tests.kernels.cases import Case, check_gradients, differentiate
 from tests.kernels.test_bf16_ranges import BF16, powers
 from tests.support.reference import reference_gradients
@@ -161,3 +162,26 @@ def test_only_ranges_that_do_not_fit_stay_in_bf16():
     assert types(dout=2.0**-30 * tokens.index_fill(0, torch.arange(9), 0)) == {"f16"}
     assert types(k=unseen, v=unseen) == {"f16"}
     assert types(v=outliers**8) == types(dout=outliers**8) == types(q=tokens) == {"bf16"}
+
+
+@pytest.mark.usefixtures("scales")
+@pytest.mark.parametrize("terms", [{}, {"mask": "qk"}, {"softcap": 30.0}], ids=str)
+@pytest.mark.parametrize("head_dim", [64, 96, 128, 192, 256])
+def test_every_head_dim_has_its_fp16_kernels(head_dim, terms):
+    """They serve only if the catalog gives both types the same tile."""
+    tensors, options = problem(Case(128, 128, **terms), head_dim)
+    assert types_at_work(tensors, **options) == {"f16"}
+
+
+@pytest.mark.usefixtures("scales")
+def test_the_workspace_of_release_0_2_0_is_enough(monkeypatch):
+    tensors, options = problem(LONG)
+    room = 16 * tensors["q"][..., 0].numel()
+
+    def launch(problem, gradients, execution, real=library.launch):
+        *fields, size = abi.EXECUTION.unpack(execution)
+        real(problem, gradients, abi.EXECUTION.pack(*fields, room if gradients else size))
+
+    monkeypatch.setattr(library, "launch", launch)
+    assert types_at_work(tensors, **options) == {"bf16"}
+    check_closely(**tensors, causal=True)

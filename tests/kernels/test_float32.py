@@ -1,6 +1,7 @@
 """The forward pass in fp32, and at the widest head dims."""
 
 import dataclasses
+import math
 import random
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 import rocm_fa
 from tests.kernels.cases import Case
 from tests.kernels.test_combinations import random_case, random_dims
+from tests.kernels.test_numerics import with_scores
 from tests.support.reference import attention_reference, largest_error
 
 
@@ -43,3 +45,19 @@ def test_nothing_is_narrowed():
 @pytest.mark.parametrize(("head_dim", "value_dim"), [(640, 640), (1024, 1024), (40, 1000)])
 def test_wide_heads_in_16_bits(dtype, head_dim, value_dim):
     Case(37, 70, causal=True, mask="qk", value_dim=value_dim).check(dtype, head_dim)
+
+
+@pytest.mark.parametrize("value", [1, 2])
+@pytest.mark.parametrize("head_dim", [64, 128, 512])
+def test_a_long_row_keeps_weights_below_the_last_bit_of_its_sum(head_dim, value):
+    """Each is under 2^-24 of the first, so added to it one by one, all 4,000 would vanish.
+
+    They differ, so that the error is not one rounding repeated.
+    """
+    small = torch.rand(4000, generator=torch.Generator().manual_seed(0)).log().tolist()
+    q, k, v = with_scores([16.7, *small], torch.float32, head_dim, 0)
+    v.fill_(value)[:, 0] = 1
+    exact, _ = attention_reference(q, k, v, softmax_scale=1.0)
+    out = rocm_fa.attention(q, k, v, softmax_scale=1.0, num_splits=1)
+    share = sum(math.exp(score - 16.7) for score in small)
+    assert largest_error(out, exact) <= 0.05 * share

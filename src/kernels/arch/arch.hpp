@@ -48,3 +48,10 @@
 #endif
 
 #endif
+
+// Whether one instruction multiplies two pairs of floats. The compiler does not look for them.
+#if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
+#define FA_MULTIPLIES_PAIRS 1
+#else
+#define FA_MULTIPLIES_PAIRS 0
+#endif

@@ -1,7 +1,7 @@
 // 8-bit floats. They travel four to a word, the first in the low byte.
 //
-// Every value of every format is an fp16 and a bf16, so widening is exact. NaN stays NaN. Each
-// format has its own instructions, so `with_format` branches once, around a run of words.
+// Every value of every format is an fp16 and a bf16, so widening is exact. NaN stays NaN. The
+// usual formats have their own instructions, so `with_format` branches once, around a run of words.
 #pragma once
 
 #include "arch/float8_instructions.hpp"
@@ -70,7 +70,8 @@ FA_DEVICE WidePairs grown(WidePairs pairs, float factor) {
 
 FA_DEVICE Chunk joined(WidePairs low, WidePairs high) { return {low[0], low[1], high[0], high[1]}; }
 
-// Widens any format with no branch, in about twice the instructions. It suits code that runs once.
+// Widens any format with no branch, in about twice the instructions. It suits code that seldom
+// runs.
 struct AnyFloat8 {
   Float8Format format;
 
@@ -109,7 +110,6 @@ class Float8 {
   static constexpr bool kHas = requires { Instructions::to(To{}, Word{}); };
 
  public:
-  static constexpr Float8Format kFormat = Format;
   static constexpr float kShrink = kHas<f16> ? 1 : shrink_of(Format);
 
   // The values over kShrink, as fp16. That is the cheapest form, and still exact, but it makes
@@ -159,18 +159,31 @@ class Float8 {
   }
 };
 
-// Gives use(Float8<format>{}). The format is the same in all lanes.
+inline constexpr Float8Format kUsualFormat =
+    kReadsFnuz ? Float8Format::e4m3fnuz : Float8Format::e4m3;
+
+// Gives use(Float8<format>{}) for this GPU's usual format, and use(AnyFloat8) for the others. The
+// format is the same in all lanes.
+FA_DEVICE auto with_usual_format(Float8Format format, auto use) {
+  if (format == kUsualFormat) [[likely]]
+    return use(Float8<kUsualFormat>{});
+  return use(AnyFloat8{format});
+}
+
+// The same with more code, for where widening is much of the work. Only the rarest formats take
+// AnyFloat8.
 FA_DEVICE auto with_format(Float8Format format, auto use) {
   using enum Float8Format;
-  constexpr Float8Format kUsual = kReadsFnuz ? e4m3fnuz : e4m3,
-                         kOther = kReadsFnuz ? e4m3 : e4m3fnuz;
-  if (format == kUsual) [[likely]]
-    return use(Float8<kUsual>{});
+  if (format == kUsualFormat) [[likely]]
+    return use(Float8<kUsualFormat>{});
   // Compiler: without this, LLVM makes one switch, and the usual format takes three branches.
   format = Float8Format(opaque_uniform(int(format)));
-  if (format == kOther) return use(Float8<kOther>{});
   if (format == e5m2) return use(Float8<e5m2>{});
-  return use(Float8<e5m2fnuz>{});
+  if constexpr (kReadsFnuz) {
+    return format == e4m3 ? use(Float8<e4m3>{}) : use(Float8<e5m2fnuz>{});
+  } else {
+    return use(AnyFloat8{format});
+  }
 }
 
 // Rounds floats to a format, to nearest even. What is too large, infinity included, becomes the

@@ -40,6 +40,14 @@ FA_DEVICE float max(float a, float b) { return __builtin_fmaxf(a, b); }
 
 FA_DEVICE float power_of_two(int exponent) { return bits_as<float>((exponent + 127) << 23); }
 
+// Calls visit(0) to visit(Count - 1). Where a short loop's body branches on its index, this
+// compiles sooner than FA_UNROLL, which leaves the dead arms to be copied by every loop around it.
+template <int Count>
+FA_DEVICE void repeat(auto visit) {
+  if constexpr (Count > 1) repeat<Count - 1>(visit);
+  if constexpr (Count > 0) visit(Count - 1);
+}
+
 struct Sum {
   FA_DEVICE float operator()(float a, float b) const { return a + b; }
 };

@@ -5,7 +5,7 @@
 
 #include "arguments/features.hpp"
 #include "attention/dropout.hpp"
-#include "attention/plane.hpp"
+#include "attention/plane_row.hpp"
 #include "attention/sequence.hpp"
 
 namespace rocm_fa::attention {
@@ -93,11 +93,12 @@ class Hooks {
       if (terms.slopes) add_alibi(scores, terms);
     }
     if (!with_planes) return;
-    if constexpr (Has.has(Feature::bias)) {
-      if (terms.bias.data) add_bias(scores, terms.bias);
-    }
-    if constexpr (Has.has(Feature::mask)) {
-      if (terms.mask.data) apply_mask(scores, terms.mask, terms.mask_fill);
+    constexpr bool kBias = Has.has(Feature::bias), kMask = Has.has(Feature::mask);
+    if constexpr (kBias || kMask) {
+      FA_ROLLED
+      for (int turn = kBias && terms.bias.data ? 0 : 1; turn < (kMask && terms.mask.data ? 2 : 1);
+           ++turn)
+        apply_plane(scores, turn == 0 ? terms.bias : terms.mask, terms.mask_fill);
     }
     if constexpr (Has.has(Feature::blocks)) {
       if (terms.blocks.data) hide_blocks(scores, terms);
@@ -176,64 +177,6 @@ class Hooks {
     });
   }
 
-  // Calls use(row, i, value) with each score's element of a plane. Loads go out in batches, which
-  // bounds the registers that they take.
-  template <class T, bool MayBeWide = false, class Use>
-  FA_DEVICE void read(const PlaneArgument& all, Use use) const {
-    if constexpr (MayBeWide && !KeyRows) {
-      const int first = sequence_.skipped_keys + tile_first_;
-      constexpr int kColumns = Products::column_step(kScores);
-      if (Run<T, kRun>::suits(all, first) && first + kColumns <= all.keys) {
-        return read_runs<T>(all, use);
-      }
-    }
-    constexpr int kBatch = min(kScores, sizeof(T) > 4 ? Batch / 2 : Batch);
-    FA_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      const RowName name = rows_[row];
-      const Plane plane(all, sequence_.batch, name.head);
-      const auto offset = [&](bool is_key, int at) {
-        return is_key ? plane.key_offset(sequence_.skipped_keys + at) : plane.query_offset(at);
-      };
-      const char* const line = plane.data + offset(KeyRows, name.position);
-      FA_UNROLL
-      for (int first = 0; first < kScores; first += kBatch) {
-        const int base = arch::opaque(first_column_);
-        T values[kBatch];
-        FA_UNROLL
-        for (int i = 0; i < kBatch; ++i) {
-          const int at = base + Products::column_step(first + i);
-          values[i] = *reinterpret_cast<const T*>(line + offset(!KeyRows, at));
-        }
-        FA_UNROLL
-        for (int i = 0; i < kBatch; ++i) use(row, first + i, values[i]);
-        arch::keep_order();
-      }
-    }
-  }
-
-  template <class T, class Use>
-  FA_DEVICE void read_runs(const PlaneArgument& all, Use use) const {
-    constexpr int kBatch = min(kScores, 2 * kChunkBytes / sizeof(T));
-    FA_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      const Plane plane(all, sequence_.batch, rows_[row].head);
-      const char* const line = plane.data + plane.query_offset(rows_[row].position) +
-                               unsigned((sequence_.skipped_keys + first_column_) * sizeof(T));
-      FA_UNROLL
-      for (int first = 0; first < kScores; first += kBatch) {
-        Run<T, kRun> runs[kBatch / kRun];
-        FA_UNROLL
-        for (int i = 0; i < kBatch; i += kRun) {
-          runs[i / kRun].load(line + Products::column_step(first + i) * sizeof(T));
-        }
-        FA_UNROLL
-        for (int i = 0; i < kBatch; ++i) use(row, first + i, runs[i / kRun][i % kRun]);
-        arch::keep_order();
-      }
-    }
-  }
-
   FA_DEVICE void add_alibi(Scores& scores, const ScoreArguments& terms) const {
     const float* const slopes = terms.slopes + sequence_.batch * terms.slopes_stride;
     const int diagonal = sequence_.diagonal(problem_.window);
@@ -249,26 +192,16 @@ class Hooks {
     }
   }
 
-  FA_DEVICE void add_bias(Scores& scores, const PlaneArgument& bias) const {
-    const auto add = [&](int row, int i, float term) {
-      scores[row][i] = arch::opaque(scores[row][i] + term);
-    };
-    if (bias.type == PlaneType::f32) return read<float, true>(bias, add);
-    read<unsigned short, true>(bias, [&](int row, int i, Word bits) {
-      add(row, i,
-          bias.type == PlaneType::f16 ? arch::f16::widen(bits, 0) : arch::bf16::widen(bits, 0));
-    });
-  }
-
-  FA_DEVICE void apply_mask(Scores& scores, const PlaneArgument& mask, float fill) const {
-    const auto apply = [&](int row, int i, bool visible) {
-      const float hidden = fill == -kInfinity ? fill : scores[row][i] + fill;
-      scores[row][i] = arch::opaque(visible ? scores[row][i] : hidden);
-    };
-    if (mask.type == PlaneType::int8) return read<unsigned char, true>(mask, apply);
-    if (mask.type == PlaneType::int16) return read<unsigned short>(mask, apply);
-    if (mask.type == PlaneType::int32) return read<unsigned>(mask, apply);
-    read<unsigned long long>(mask, apply);
+  FA_DEVICE void apply_plane(Scores& scores, const PlaneArgument& all, float fill) const {
+    const int row_start = KeyRows ? sequence_.skipped_keys : 0;
+    const int column_start = KeyRows ? 0 : sequence_.skipped_keys;
+    FA_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      const PlaneRow<Products, KeyRows, Batch> elements(
+          Plane(all, sequence_.batch, rows_[row].head), row_start + rows_[row].position,
+          column_start + tile_first_);
+      elements.apply(scores[row], column_start + first_column_, fill);
+    }
   }
 
   // Gathers, for 32 columns at a time, the bits of those in blocks that show.

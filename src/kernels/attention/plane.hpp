@@ -6,6 +6,28 @@
 
 namespace rocm_fa::attention {
 
+FA_DEVICE unsigned bytes_of(PlaneType type) { return 0x8421422 >> 4 * int(type) & 15; }
+
+// Gives use(T{}), for the unsigned type that is as wide as the elements.
+FA_DEVICE auto with_unsigned(PlaneType type, auto use) {
+  if (bytes_of(type) == 1) return use(static_cast<unsigned char>(0));
+  if (bytes_of(type) == 2) return use(static_cast<unsigned short>(0));
+  if (bytes_of(type) == 4) return use(0u);
+  return use(0ull);
+}
+
+// The alignment that a load of so many adjacent bytes needs.
+FA_DEVICE constexpr int alignment_for(int bytes) {
+  return arch::kLoadsUnaligned ? 1 : min(bytes, kChunkBytes);
+}
+
+// Whether runs of `count` elements of `size` bytes can be loaded, from `first_key` on.
+FA_DEVICE bool has_runs(const PlaneArgument& plane, int first_key, unsigned size, int count) {
+  const Word offsets = Word(reinterpret_cast<unsigned long long>(plane.data)) | plane.batch_stride |
+                       plane.head_stride | plane.query_stride | first_key * size;
+  return plane.key_stride == size && (offsets & (alignment_for(size * count) - 1)) == 0;
+}
+
 // One head of a plane. Coordinates past its end are clamped.
 struct Plane {
   const PlaneArgument& all;
@@ -30,10 +52,7 @@ struct Plane {
 
   // An element of a mask, of any integer type.
   FA_DEVICE bool is_set(int query, int key) const {
-    if (all.type == PlaneType::int8) return at<unsigned char>(query, key);
-    if (all.type == PlaneType::int16) return at<unsigned short>(query, key);
-    if (all.type == PlaneType::int32) return at<unsigned>(query, key);
-    return at<unsigned long long>(query, key);
+    return with_unsigned(all.type, [&]<class T>(T) { return at<T>(query, key) != 0; });
   }
 
   // An element of a bias, of any floating type.
@@ -48,15 +67,11 @@ struct Plane {
 template <class T, int Count>
 struct Run {
   static constexpr int kBytes = Count * sizeof(T);
-  static constexpr int kAlignment = arch::kLoadsUnaligned ? 1 : min(kBytes, kChunkBytes);
+  static constexpr int kAlignment = alignment_for(kBytes);
   Word words[(kBytes + 3) / 4];
 
-  // Whether runs of the plane can be loaded, at `first_key` and every `Count` keys from there.
   static FA_DEVICE bool suits(const PlaneArgument& plane, int first_key) {
-    const Word offsets = Word(reinterpret_cast<unsigned long long>(plane.data)) |
-                         plane.batch_stride | plane.head_stride | plane.query_stride |
-                         first_key * sizeof(T);
-    return plane.key_stride == sizeof(T) && offsets % kAlignment == 0;
+    return has_runs(plane, first_key, sizeof(T), Count);
   }
 
   FA_DEVICE void load(const char* address) {

@@ -22,6 +22,7 @@ inline constexpr float kLeastScale = 0x1p-60f;
 
 // With `ByTile`, each tile's weights are summed apart, and `close_tile` adds that to their row's
 // sum. Otherwise a lane that owns a whole row would lose every weight below 2^-24 of that sum.
+// In fp32, what that addition rounds away is carried to the next tile.
 template <class Element, class Products, bool ByTile = false>
 class Softmax {
  protected:
@@ -32,10 +33,13 @@ class Softmax {
 
   // All three are exponents of two. Weights are lifted to the top of fp16's range, because small
   // ones would lose bits as subnormals, and some matrix units flush those to zero.
-  static constexpr int kSlack = 8;
+  // fp32 has little slack, as the rounding of a large exponent would show in a row's main weight.
+  static constexpr int kSlack = Element::kBits == 32 ? 2 : 8;
   static constexpr int kLift = Element::kNarrowRange ? 15 - kSlack : 0;
   // Past this, rounding the scaled reference would visibly change the weights, or overflow them.
   static constexpr float kHuge = 1024;
+
+  static constexpr bool kCarries = ByTile && Element::kBits == 32;
 
   struct Row {
     float reference = -__FLT_MAX__;  // finite, so that differences are never inf - inf
@@ -106,8 +110,9 @@ class Softmax {
     if constexpr (ByTile) {
       FA_UNROLL
       for (Row& row : rows_) {
-        row.sum += row.tile_sum;
-        row.tile_sum = -0.0f;
+        const float sum = row.sum + row.tile_sum;
+        row.tile_sum = kCarries ? row.tile_sum - (sum - row.sum) : -0.0f;
+        row.sum = sum;
       }
     }
   }
@@ -177,6 +182,7 @@ class Softmax {
     row.reference = reference;
     row.sum *= shrink;
     row.tally *= shrink;
+    if constexpr (kCarries) row.tile_sum *= shrink;
 
     // A huge reference is subtracted before scaling, which is exact near the peak. Only this path
     // does so, and the trigger sends the row's later tiles here too.

@@ -39,6 +39,7 @@ class SpeculativeSoftmax : public Softmax<Element, Products> {
       : Base(unit, tallies), alarm_(tallies ? -1 : kLimit) {
     FA_UNROLL
     for (auto& row : this->rows_) row.offset = kInfinity;
+    set_references_aside();
   }
 
   // A wrong guess stalls the whole workgroup, and sharp scores would make many, most of them early
@@ -77,6 +78,7 @@ class SpeculativeSoftmax : public Softmax<Element, Products> {
       if (any_above(guess, kLimit)) [[unlikely]] {
         FA_UNROLL
         for (int row = 0; row < kRows; ++row) redo(guess, row, output);
+        set_references_aside();
       }
       this->tally(guess.weights);
     }
@@ -85,6 +87,12 @@ class SpeculativeSoftmax : public Softmax<Element, Products> {
   }
 
  private:
+  // Only `redo` reads them.
+  FA_DEVICE void set_references_aside() {
+    FA_UNROLL
+    for (auto& row : this->rows_) row.reference = arch::set_aside(row.reference);
+  }
+
   static FA_DEVICE bool any_above(const auto& guess, float limit) {
     bool above = false;
     FA_UNROLL

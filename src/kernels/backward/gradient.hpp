@@ -5,6 +5,7 @@
 
 #include "arguments/backward.hpp"
 #include "attention/hooks.hpp"
+#include "backward/lift.hpp"
 #include "backward/summaries.hpp"
 #include "backward/terms.hpp"
 
@@ -22,7 +23,8 @@ struct Wanted {
 // seen.
 //
 // A row whose log-sum-exp is NaN gets weights of zero, and a dS of NaN through its delta. A caller
-// that wants the weights is told of one by a call of lost().
+// that wants the weights is told of one by a call of lost(). With `skips_cap`, the scores'
+// gradients are a bias's.
 template <class Partition, bool KeyRows, Wanted Want, class Name, class Summaries, class Mask,
           class Lost = tile::NoWork>
 FA_DEVICE void differentiate(typename Partition::Scores& scores,
@@ -30,7 +32,7 @@ FA_DEVICE void differentiate(typename Partition::Scores& scores,
                              const AttentionArguments& problem, const attention::Sequence& sequence,
                              float scale, Name name, int first_column, const Summaries& summaries,
                              const Dropout<Partition::kFeatures>& dropout, const auto& planes,
-                             Mask mask, Lost lost = {}) {
+                             Mask mask, Lost lost = {}, bool skips_cap = false) {
   using Products = typename Partition::Products;
   constexpr bool kDrops = Partition::kFeatures.has(Feature::dropout);
   // Loading ahead takes the registers of the hooks' own loads, as does a lean kernel's tile.
@@ -85,7 +87,7 @@ FA_DEVICE void differentiate(typename Partition::Scores& scores,
     } else {
       const Hooks hooks(problem, sequence, name, first_column);
       const auto pass_through = [&](int row, int i, float slope) {
-        if constexpr (Want.score_gradients) gradients[row][i] *= slope;
+        if constexpr (Want.score_gradients) gradients[row][i] *= skips_cap ? 1 : slope;
       };
       hooks.scale_and_cap(scores, pass_through, scale);
       hooks.add_terms(scores, planes.is_needed);
@@ -108,12 +110,21 @@ FA_DEVICE void differentiate(typename Partition::Scores& scores,
   });
   mask(scores);
 
+  typename Partition::Scores weights;
   summaries.each([&](int row, int i, const RowSummary& summary) {
     // Rounding can put a huge score above its own log-sum-exp, but no weight exceeds one.
-    const float weight = arch::saturate(arch::exp2(scores[row][i]));
-    if constexpr (kGradients) gradients[row][i] *= weight;
+    const float weight = weights[row][i] = arch::saturate(arch::exp2(scores[row][i]));
+    if constexpr (kGradients && !FA_MULTIPLIES_PAIRS) gradients[row][i] *= weight;
     scores[row][i] = restored(Want.weights && kLifted, summary, weight);
   });
+  if constexpr (kGradients && FA_MULTIPLIES_PAIRS) {
+    tile::for_each_score<Products>([&](int row, int i) {
+      if (i % 2 == 1) return;
+      const auto pair = pair_around(gradients[row], i) * pair_around(weights[row], i);
+      gradients[row][i] = pair[0];
+      gradients[row][i + 1] = pair[1];
+    });
+  }
   if (kDrops && Want.weights && dropout.is_on) {
     summaries.each([&](int row, int i, const RowSummary& summary) {
       scores[row][i] = arch::by_bit(kept[row], i, restored(!kLifted, summary, scores[row][i]), 0);

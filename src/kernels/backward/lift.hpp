@@ -22,6 +22,11 @@ FA_DEVICE float inverse_of(float lift) {
   return bits_as<float>((2 * kExponentBias << kExponentShift) - bits_as<int>(lift));
 }
 
+// Score `i` of a row and its neighbour, the even one first.
+FA_DEVICE Vector<float, 2> pair_around(const float* row, int i) {
+  return {row[i & ~1], row[i | 1]};
+}
+
 // Sums with a lift for each row. Like the softmax's reference, it moves only when it must.
 template <class Partition>
 class LiftedSums {
@@ -48,7 +53,11 @@ class LiftedSums {
 
   FA_DEVICE void accumulate(const typename Products::SumTile& tile,
                             const typename Partition::Scores& weights) {
-    sums_.accumulate(tile, [&](int row, int i) { return weights[row][i] * lifts_[row]; });
+    sums_.accumulate(tile, [&](int row, int i) {
+      if constexpr (kLifts && FA_MULTIPLIES_PAIRS)
+        return (pair_around(weights[row], i) * lifts_[row])[i % 2];
+      return weights[row][i] * lifts_[row];
+    });
   }
 
   // Returns the true sums, times `factor`.

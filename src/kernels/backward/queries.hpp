@@ -110,15 +110,14 @@ FA_DEVICE void query_gradients(const BackwardArguments& arguments) {
   const auto q = Partition::template load<Query>(shared.q, rows_in(problem.q), problem.head_dim);
   const auto dout =
       ValueWide::template load<Output>(shared.dout, rows_in(arguments.dout), problem.value_dim);
-  const auto stored_summary = [&](int row) -> RowSummary& {
-    char* const address = rows_in(arguments.summaries)(arch::opaque(Products::row_of(row)));
-    return *reinterpret_cast<RowSummary*>(address);
+  const auto summary_in = [&](const TensorArgument& tensor, int row) -> RowSummary& {
+    return *reinterpret_cast<RowSummary*>(rows_in(tensor)(arch::opaque(Products::row_of(row))));
   };
   const float scale = scaled.scale(problem.scale);
   RowSummaries<Products> summaries;
   FA_UNROLL
   for (int row = 0; row < Products::kRows; ++row) {
-    summaries.rows[row] = stored_summary(row);
+    summaries.rows[row] = summary_in(arguments.summaries, row);
     // Compiler: this finishes the load here, before another wave of the team can correct delta.
     summaries.rows[row].delta = arch::opaque(summaries.rows[row].delta);
   }
@@ -127,8 +126,12 @@ FA_DEVICE void query_gradients(const BackwardArguments& arguments) {
   const Either<kLoadsPlanes<S>, QueryPlanes<Partition>, UnloadedPlanes> planes(
       problem.scores, sequence, head, query);
 
-  // Calls use(tiles, first key, P, dS) for each tile that the wave sees.
-  const auto walk_keys = [&]<Wanted Want>(auto use) {
+  // A walk either sums what corrects delta, or makes dQ. With hooks it is too much code to repeat.
+  // But a loop takes a few registers, and its branch would divide a lean tile's products.
+  constexpr bool kWalksInLoop = S.features.scales_scores() && S.occupancy == 1;
+  ExactDelta<Products> exact;
+  LiftedSums<Partition> dq;
+  const auto walk_keys = [&](bool corrects) FA_INLINE {
     const auto pairs = [&](Tiles& tiles, auto visit) {
       keys.pair(tiles.keys, visit);
       values.pair(tiles.values, visit);
@@ -145,56 +148,63 @@ FA_DEVICE void query_gradients(const BackwardArguments& arguments) {
           [&](Scores& part)
               FA_INLINE { dout.score(part, values.for_scores(tiles.values, tile.first)); });
 
-      differentiate<Partition, false, Want>(
+      differentiate<Partition, false, Wanted{.score_gradients = true}>(
           scores, gradients, problem, sequence, scale,
           [&](int row) { return RowName{head, query(row)}; }, tile.first, summaries, dropout,
           tile_planes,
           [&](Scores& exponents) {
             if (tile.is_mixed()) tile.template hide<Products>(exponents, query);
-          });
-      use(tiles, tile.first, scores, gradients);
+          },
+          tile::NoWork{}, corrects);
+      if (corrects) [[unlikely]]
+        exact.add(scores, gradients);
+      // Compiler: as two arms of one branch, LLVM would hold a second copy of dQ.
+      if (kWalksInLoop ? arch::opaque_uniform(corrects) : corrects) [[unlikely]]
+        return;
+      dq.admit(gradients);
+      dq.accumulate(keys.for_sums(tiles.keys, tile.first), gradients);
     };
     tile::stream(shared.tiles, walk, pairs, visit);
   };
 
-  if (is_short) {
-    ExactDelta<Products> exact;
-    walk_keys.template operator()<Wanted{.bias_gradients = true}>(
-        [&](const Tiles&, int, const Scores& weights, const Scores& gradients) {
-          exact.add(weights, gradients);
-        });
+  const auto correct_delta = [&]() FA_INLINE {
+    const BackwardArguments& fresh = arch::reread(arguments);
     keys = open_keys();
     values = open_values();
     arch::barrier();  // every wave has read its summaries, even if there were no keys
-    const float sink = arguments.sinks ? arguments.sinks[head] : -kInfinity;
+    const float sink = fresh.sinks ? fresh.sinks[head] : -kInfinity;
     FA_UNROLL
     for (int row = 0; row < Products::kRows; ++row) {
       RowSummary& summary = summaries.rows[row];
       constexpr bool kScalesScores = S.features.scales_scores();
       const float lead = fma(-summary.reference, kScalesScores ? 1 : scale, sink);
-      const TensorArgument& upstream = arch::reread(arguments.dlse);
+      const TensorArgument& upstream = fresh.dlse;
       const float dlse = !upstream.data ? 0
                                         : *reinterpret_cast<const float*>(rows_in(upstream)(
                                               arch::opaque(Products::row_of(row))));
       summary.delta =
           exact.of(row, summary.delta, dlse, arch::exp2(fma(lead, kLog2E, summary.offset)));
       if (wave.begin + Products::row_of(row) < wave.end && Partition::speaks_for_row()) {
-        stored_summary(row).delta = summary.delta;  // for the other gradients
-        if (scaled.is_copy()) {
-          const auto row_at = rows_in(arch::reread(arguments.scaled.true_summaries));
-          reinterpret_cast<RowSummary*>(row_at(arch::opaque(Products::row_of(row))))->delta =
-              scaled.true_delta(summary.delta);
-        }
+        summary_in(fresh.summaries, row).delta = summary.delta;  // for the other gradients
+        if (scaled.is_copy())
+          summary_in(fresh.scaled.true_summaries, row).delta = scaled.true_delta(summary.delta);
       }
     }
-  }
+  };
 
-  LiftedSums<Partition> dq;
-  walk_keys.template operator()<Wanted{.score_gradients = true}>(
-      [&](const Tiles& tiles, int first, const Scores&, const Scores& gradients) FA_INLINE {
-        dq.admit(gradients);
-        dq.accumulate(keys.for_sums(tiles.keys, first), gradients);
-      });
+  if constexpr (kWalksInLoop) {
+    FA_ROLLED
+    for (int walks = arch::opaque_uniform(is_short ? 2 : 1); walks > 0; --walks) {
+      walk_keys(walks == 2);
+      if (walks == 2) correct_delta();
+    }
+  } else {
+    if (is_short) {
+      walk_keys(true);
+      correct_delta();
+    }
+    walk_keys(false);
+  }
 
   store(dq.finish(scaled.dq_factor(arch::reread(problem).scale)));
 }

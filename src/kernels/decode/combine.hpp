@@ -111,20 +111,11 @@ FA_DEVICE void combine(const CombineArguments& arguments) {
   if (chunk == 0)
     leader.merged(sums.total).store(results.log_sum, workgroup.z, workgroup.y, out_row);
   const tile::Rows rows(results.out, workgroup.z, workgroup.y);
-  Chunk remainders{};  // fp32 has none
-  if constexpr (Element::kBits == 32) {
-    rows.at<Floats>(out_row, 2 * chunk) = sums.plain[0] * share;
-    rows.at<Floats>(out_row, 2 * chunk + 1) = sums.plain[1] * share;
-  } else {
-    const Chunk out = rows.at<Chunk>(out_row, chunk) =
-        tile::pack_chunk<Element>([&](int i) { return sums.plain[i / 4][i % 4] * share; });
-    remainders = tile::pack_remainders([&](int i) {
-      return fma(sums.precise[i / 4][i % 4], share, -tile::element_of<Element>(out, i));
-    });
-  }
+  const Chunk out = tile::store_run<Element>(
+      &rows.at<Chunk>(out_row), chunk, [&](int i) { return sums.plain[i / 4][i % 4] * share; });
   if (corrects) {
     tile::Rows(results.out_remainder, workgroup.z, workgroup.y).at<Chunk>(out_row, chunk) =
-        remainders;
+        tile::remainder_of<Element>(out, share, [&](int i) { return sums.precise[i / 4][i % 4]; });
   }
 }
 

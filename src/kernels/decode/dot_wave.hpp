@@ -157,26 +157,72 @@ struct LaneProducts {
       });
     }
 
-    // The first team speaks for all. The others name a row past the tile's last.
+    // All teams have the same sums by now, so each takes another slot. Two teams in one ring
+    // would meet on a bank, so the second names a row past the tile's last.
     template <class Store>
     FA_DEVICE void for_each_run(Store store_for) const {
-      each_slot([&](int row, int slot) {
-        const auto own = [=](const float* values) { return arch::from_quad(values[row], slot); };
-        store_for(team() == 0 ? row_of(row, slot) : Rows, own)(
-            chunk(), [&](int column) { return sums_[row][slot][column]; });
+      constexpr int kApart = arch::kRing / kTeam, kAtOnce = kTeams / kApart;
+      const unsigned turn = team() / kApart;
+      each_slot([&](int row, int first) {
+        if (first % kAtOnce != 0) return;
+        const auto of_own_slot = [=](auto value_in) {
+          float value = value_in(first);
+          FA_UNROLL
+          for (unsigned i = 1; i < kAtOnce; ++i) {
+            const float other = arch::opaque(value_in(first + i));
+            value = turn == i ? other : value;
+          }
+          return value;
+        };
+        const auto own = [=](const float* values) {
+          return of_own_slot([=](int slot) { return arch::from_quad(values[row], slot); });
+        };
+        float run[kRunLength];
+        FA_UNROLL
+        for (int i = 0; i < kRunLength; ++i)
+          run[i] = of_own_slot([&](int slot) { return sums_[row][slot][i]; });
+        store_for(team() % kApart == 0 ? row_of(row, first + turn) : Rows, own)(
+            chunk(), [&](int column) { return run[column]; });
       });
     }
   };
 
  private:
   static FA_DEVICE void each_slot(auto visit) {
+    repeat<Rows>([&](int i) FA_INLINE { visit(i / kSlots, i % kSlots); });
+  }
+};
+
+// Loads a lane's eight columns of each of its keys in one strip. They are a chunk, or half of one.
+template <class Products, int Keys, class Piece>
+struct LaneStaging {
+  using Destination = Piece;
+  static_assert(Keys % 2 == 0);
+  Piece* pieces;
+
+  FA_DEVICE void load(const arch::BufferDescriptor& buffer, unsigned stride, int dim, int lead) {
+    constexpr unsigned kNowhere = 1u << 31;  // past the end of any buffer
+    const bool exists = int(Products::chunk()) * kRunLength < dim;
+    const unsigned column = exists ? Products::chunk() * unsigned{sizeof(Piece)} : kNowhere;
+    const unsigned own = Products::first_column() * stride + column;
     FA_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      FA_UNROLL
-      for (int slot = 0; slot < kSlots; ++slot) visit(row, slot);
+    for (int i = 0; i < Keys; ++i) {
+      const unsigned offset = own + (Products::column_step(i) - lead) * stride;
+      if constexpr (sizeof(Piece) == kChunkBytes) {
+        pieces[i] = buffer.load(offset);
+      } else {
+        pieces[i] = buffer.load_half(offset);
+      }
     }
   }
 };
+
+// Where a `Cache` loads each strip of a tile.
+template <class Products, class Cache, class Piece>
+FA_DEVICE auto strips_into(Piece* pieces) {
+  constexpr int kKeys = Products::kScores / Cache::kStrips;
+  return [=](int strip) { return LaneStaging<Products, kKeys, Piece>{pieces + strip * kKeys}; };
+}
 
 template <class Element, Shape S, int Rows>
 class DotWave {
@@ -219,27 +265,7 @@ class DotWave {
   static FA_DEVICE void finish(typename Products::Sums& output) { output.add_teams(); }
 
  private:
-  // Loads the lane's chunks of one strip.
-  struct Staging {
-    using Destination = Chunk;
-    static constexpr int kKeys = Products::kScores / Cache::kStrips;
-    static_assert(kKeys % 2 == 0);
-    Chunk* chunks;
-
-    FA_DEVICE void load(const arch::BufferDescriptor& buffer, unsigned stride, int dim, int lead) {
-      constexpr unsigned kNowhere = 1u << 31;  // past the end of any buffer
-      const bool exists = int(Products::chunk()) * Element::kPerChunk < dim;
-      const unsigned own =
-          Products::first_column() * stride + (exists ? Products::chunk() * kChunkBytes : kNowhere);
-      FA_UNROLL
-      for (int i = 0; i < kKeys; ++i)
-        chunks[i] = buffer.load(own + (Products::column_step(i) - lead) * stride);
-    }
-  };
-
-  static FA_DEVICE auto into(Chunk* chunks) {
-    return [=](int strip) { return Staging{chunks + strip * Staging::kKeys}; };
-  }
+  static FA_DEVICE auto into(Chunk* chunks) { return strips_into<Products, Cache>(chunks); }
 
   Cache& cache_;
   typename Products::Chunks keys_, values_;

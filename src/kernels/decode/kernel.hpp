@@ -171,22 +171,16 @@ FA_DEVICE void attend(const ForwardArguments& arguments, Waves<Elements, S>& wav
     const float correction = own(corrections);
     const RowName at = result_name(row);
     Chunk* const chunks = reinterpret_cast<Chunk*>(row_in(results.out, at));
+    Chunk* const remainders = reinterpret_cast<Chunk*>(row_in(results.out_remainder, at));
+    const bool has_remainder = results.out_remainder.data;
     const int wanted = row < count ? unsigned(results.attention.value_dim) / kRunLength : 0;
-    return [=, &results](int chunk, auto element) {
+    return [=](int chunk, auto element) {
       chunk += first_chunk;
       if (chunk >= wanted) return;
-      if (splits > 1) {
-        auto* const floats = reinterpret_cast<Vector<float, 4>*>(chunks) + 2 * chunk;
-        floats[0] = {element(0), element(1), element(2), element(3)};
-        floats[1] = {element(4), element(5), element(6), element(7)};
-        return;
-      }
-      const Chunk rounded = chunks[chunk] = tile::pack_chunk<Output>(element);
-      if (!results.out_remainder.data) return;
-      reinterpret_cast<Chunk*>(row_in(results.out_remainder, at))[chunk] =
-          tile::pack_remainders([&](int i) {
-            return fma(element(i), correction, -tile::element_of<Output>(rounded, i));
-          });
+      if (splits > 1) return void(tile::store_run<Output, true>(chunks, chunk, element));
+      const Chunk rounded = tile::store_run<Output>(chunks, chunk, element);
+      if (has_remainder)
+        remainders[chunk] = tile::remainder_of<Output>(rounded, correction, element);
     };
   });
 }

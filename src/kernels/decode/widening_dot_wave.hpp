@@ -20,6 +20,7 @@ class WideningDotWave {
       arch::DotUnit<Element>::kWordElements < arch::DotUnit<arch::f16>::kWordElements;
   using Part = LaneProducts<Either<kScales, arch::f16, Element>, Cache::kColumns, Rows,
                             S.key_tile / S.parts, arch::f16>;
+  static_assert(arch::Float8<Float8Format::e4m3>::kShrink == arch::shrink_of(Float8Format::e4m3));
   static_assert(!arch::kFlushesF16, "The smallest shrunk elements are subnormal.");
   static_assert(!Cache::kLatent || S.parts == 1, "Its widened keys stay, to serve as values.");
 
@@ -79,34 +80,14 @@ class WideningDotWave {
  private:
   using Bytes = HalfChunk[Products::kScores];
 
-  // Loads the lane's bytes of one strip.
-  struct Staging {
-    using Destination = HalfChunk;
-    static constexpr int kKeys = Products::kScores / Cache::kStrips;
-    static_assert(kKeys % 2 == 0);
-    HalfChunk* bytes;
-
-    FA_DEVICE void load(const arch::BufferDescriptor& buffer, unsigned stride, int dim, int lead) {
-      constexpr unsigned kNowhere = 1u << 31;  // past the end of any buffer
-      const int column = Products::chunk() * sizeof(HalfChunk);
-      const unsigned own = Products::first_column() * stride + (column < dim ? column : kNowhere);
-      FA_UNROLL
-      for (int i = 0; i < kKeys; ++i)
-        bytes[i] = buffer.load_half(own + (Products::column_step(i) - lead) * stride);
-    }
-  };
-
-  static FA_DEVICE auto into(HalfChunk* bytes) {
-    return [=](int strip) { return Staging{bytes + strip * Staging::kKeys}; };
-  }
+  static FA_DEVICE auto into(HalfChunk* bytes) { return strips_into<Products, Cache>(bytes); }
 
   FA_DEVICE void widen(const Bytes& whole, int part) {
-    arch::with_format(cache_.format(), [&]<class Format>(Format) FA_INLINE {
-      static_assert(Format::kShrink == arch::shrink_of(Format::kFormat));
+    arch::with_format(cache_.format(), [&](auto format) FA_INLINE {
       FA_UNROLL
       for (int key = 0; key < Part::kScores; ++key) {
         const HalfChunk bytes = whole[part * Part::kScores + key];
-        widened_[key] = arch::joined(Format::shrunk(bytes[0]), Format::shrunk(bytes[1]));
+        widened_[key] = arch::joined(format.shrunk(bytes[0]), format.shrunk(bytes[1]));
       }
     });
   }

@@ -50,12 +50,13 @@ class WideningMatrixWave {
   template <class Tile, class Format>
   struct Widener {
     Tile& tile;
+    Format format;
 
     FA_DEVICE void store(unsigned patch, unsigned chunk, auto... rows) {
       FA_UNROLL
       for (int half = 0; half < 2; ++half) {
         const auto wide = [&](Chunk bytes) {
-          return Format::template widen<Wide>(half == 0 ? bytes.lo : bytes.hi);
+          return format.template widen<Wide>(half == 0 ? bytes.lo : bytes.hi);
         };
         if constexpr (Tile::kPatchRows == sizeof...(rows)) {
           tile.store(patch, place_of(chunk, half), wide(rows)...);
@@ -139,8 +140,8 @@ class WideningMatrixWave {
   template <bool Values, class Tile>
   FA_DEVICE void widen(int part, Tile& tile) {
     arch::wave_barrier_past_copies();  // what the tile held has been read
-    arch::with_format(format_, [&]<class Format>(Format) FA_INLINE {
-      Widener<Tile, Format> widener{tile};
+    arch::with_format(format_, [&]<class Format>(Format format) FA_INLINE {
+      Widener<Tile, Format> widener{tile, format};
       waiting_.template store<Values>(part, widener);
     });
     if (part == S.parts - 1) waiting_.template close<Values>();

@@ -172,16 +172,11 @@ class Float8Prefill {
     const unsigned runs = unsigned(results.attention.value_dim) / kRunLength;
     const auto store_as = [&]<class Element>(Element) FA_INLINE {
       output.for_each_run([&](unsigned run, auto sum) {
-        if (run < runs) reinterpret_cast<Chunk*>(row)[run] = tile::pack_chunk<Element>(sum);
+        if (run < runs) tile::store_run<Element>(reinterpret_cast<Chunk*>(row), run, sum);
       });
     };
     if (results.splits > 1) {
-      output.for_each_run([&](unsigned run, auto sum) {
-        if (run >= runs) return;
-        auto* const floats = reinterpret_cast<Vector<float, 4>*>(row) + 2 * run;
-        floats[0] = {sum(0), sum(1), sum(2), sum(3)};
-        floats[1] = {sum(4), sum(5), sum(6), sum(7)};
-      });
+      store_as(arch::f32{});
     } else if (results.float8.out_is_f16) {
       store_as(arch::f16{});
     } else {

@@ -1,5 +1,5 @@
 // The plain schedule of the forward pass: score a tile, update the softmax, accumulate. It takes
-// every feature and every head dim.
+// every feature and every head dim. A tile in parts takes a loop, which is slower but less code.
 #pragma once
 
 #include "attention/softmax.hpp"
@@ -12,9 +12,8 @@ template <class Partition>
 struct Plain {
   using Keys = typename Partition::template Tile<typename Partition::KeyValue, true, false>;
   using Values = typename Partition::template Tile<typename Partition::KeyValue, false, true>;
-  // For fp32 this would not be enough, as the output's sums lose the same weights, visibly.
   static constexpr bool kSumsByTile =
-      Partition::Products::kScores == Partition::kTileRows && Partition::Element::kBits == 16;
+      Partition::Products::kScores == Partition::kPartRows || Partition::Element::kBits == 32;
   using Softmax =
       attention::Softmax<typename Partition::Element, typename Partition::Products, kSumsByTile>;
 
@@ -24,7 +23,7 @@ struct Plain {
       sizeof(Keys) + sizeof(Values) + sizeof(typename Partition::Exchange) >
           Partition::kShape.shared_bytes;
   static_assert(!kTakeTurns || Partition::kSlices > 1, "Taking turns needs the barrier of a team.");
-  static_assert(Partition::kParts == 1);
+  static_assert(Partition::kParts == 1 || Partition::kSlices == 1, "A team meets once a tile.");
 
   struct Tiles {
     union {
@@ -50,8 +49,9 @@ struct Plain {
   static constexpr bool kDrops = Partition::kFeatures.has(Feature::dropout);
 
   // A lean instance on a matrix unit has the registers to start reading its keys early.
-  static constexpr bool kOpensEarly =
-      FA_HAS_MATRIX_UNIT && !Partition::kShape.lanes && tile::kBuffers == 1 && Partition::kLean;
+  static constexpr bool kOpensEarly = FA_HAS_MATRIX_UNIT && !Partition::kShape.lanes &&
+                                      tile::kBuffers == 1 && Partition::kLean &&
+                                      Partition::kParts == 1;
 
   static FA_DEVICE void run(Shared& shared, const attention::Walk auto& walk, auto& keys,
                             auto& values, const auto& queries, Softmax& softmax,
@@ -60,13 +60,14 @@ struct Plain {
       visit(keys, tiles.keys);
       if constexpr (!kTakeTurns) visit(values, tiles.values());
     };
-    const auto use = [&](Tiles& tiles, const auto tile, const auto&... opening) FA_INLINE {
-      if (tile.is_hidden()) return;
+    const auto use_part = [&](Tiles& tiles, const auto tile, int part,
+                              const auto&... opening) FA_INLINE {
+      const int skip = part * Partition::kPartRows;
 
       // Score, while a bias or a mask is on its way.
-      auto loaded = terms.load(tile);
+      auto loaded = terms.load(tile, skip);
       typename Partition::Scores scores;
-      queries.score(scores, tiles.keys.for_scores(), opening...);
+      queries.score(scores, tiles.keys.for_scores(part), opening...);
       shared.exchange.offer(scores);
       shared.exchange.meet();  // every wave has also finished reading the keys
       shared.exchange.total(scores);
@@ -76,16 +77,16 @@ struct Plain {
       }
 
       // Apply the terms, update the softmax, and accumulate.
-      softmax.admit(scores, output, terms.apply(scores, loaded, tile));
+      softmax.admit(scores, output, terms.apply(scores, loaded, tile, skip));
       if constexpr (Partition::Products::kPacksWeights) {
         // Tallying first saves registers. But an assembler that would weigh beside the product
         // cannot do so across the tally's branch.
         constexpr bool kTalliesLast = FA_RESCHEDULES && !kDrops;
         typename Partition::Products::Weights packed;
-        output.accumulate_packed(tiles.values().for_sums(), [&](auto& weights) {
+        output.accumulate_packed(tiles.values().for_sums(part), [&](auto& weights) {
           softmax.weigh(scores, packed);
           if constexpr (!kTalliesLast) softmax.tally(packed);
-          terms.for_dropout(tile.first, [&](int row, int i, bool is_kept) {
+          terms.for_dropout(tile.first + skip, [&](int row, int i, bool is_kept) {
             Word& pair = packed[row][i / 2];
             // Compiler: without `opaque`, LLVM selects a mask, and holds both in registers.
             const Word without = arch::opaque(pair & (i % 2 == 0 ? 0xffff0000 : 0x0000ffff));
@@ -97,16 +98,27 @@ struct Plain {
       } else if constexpr (kDrops) {
         tile::for_each_score<typename Partition::Products>(
             [&](int row, int i) { scores[row][i] = softmax.weigh(row, scores[row][i]); });
-        terms.for_dropout(tile.first, [&](int row, int i, bool is_kept) {
+        terms.for_dropout(tile.first + skip, [&](int row, int i, bool is_kept) {
           if (!is_kept) scores[row][i] = 0;
         });
-        output.accumulate(tiles.values().for_sums(),
+        output.accumulate(tiles.values().for_sums(part),
                           [&](int row, int i) { return scores[row][i]; });
       } else {
-        output.accumulate(tiles.values().for_sums(),
+        output.accumulate(tiles.values().for_sums(part),
                           [&](int row, int i) { return softmax.weigh(row, scores[row][i]); });
       }
       softmax.close_tile();
+    };
+    const auto use = [&](Tiles& tiles, const auto tile, const auto&... opening) FA_INLINE {
+      if (tile.is_hidden()) return;
+      if constexpr (Partition::kParts == 1) {
+        use_part(tiles, tile, 0, opening...);
+      } else {
+        // Compiler: unless it is opaque, LLVM steps each address that depends on it, and spills.
+        FA_ROLLED
+        for (int part = 0; part < Partition::kParts; ++part)
+          use_part(tiles, tile, unsigned(arch::opaque_uniform(part)) % Partition::kParts);
+      }
     };
     if constexpr (kOpensEarly) {
       const auto open = [](Tiles& tiles) {

@@ -1,5 +1,5 @@
 // Runs a bf16 forward pass on fp16 products, and finds out whether that was sound. If not, the
-// workgroup stores nothing, and starts again in bf16.
+// workgroup starts again in bf16.
 //
 // Q, K and V each get one power of two. Multiplying the inputs by powers of two moves those along,
 // and so changes no other bit. Rounding apart, a workgroup can lose accuracy in four ways:
@@ -31,8 +31,11 @@ using AsF16 =
                    Either<__is_same(typename Elements::KeyValue, arch::f8), arch::f8, arch::f16>,
                    typename Elements::Output>;
 
-// Widened elements leave no registers for wide slices.
-FA_DEVICE constexpr Shape without_wide(Shape shape) {
+// The second attempt is rare, so it takes the least code: the plain schedule, on parts as short as
+// the products allow. Widened elements leave no registers for wide slices.
+FA_DEVICE constexpr Shape for_second_attempt(Shape shape) {
+  const int least_keys = FA_HAS_MATRIX_UNIT && !shape.lanes ? 32 : 8;
+  shape.parts = shape.slices == 1 ? shape.key_tile / least_keys : 1;
   shape.wide = false;
   return shape;
 }

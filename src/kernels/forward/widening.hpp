@@ -107,7 +107,7 @@ class WidenedInputs : InputsAsTheyAre<Partition> {
     FA_DEVICE void store(auto& tile, int first) {
       using Element = typename Partition::Element;
       Staging& staging = feed_.staging();
-      arch::with_format(inputs_.arguments_.float8.format, [&](auto format) FA_INLINE {
+      arch::with_usual_format(inputs_.arguments_.float8.format, [&](auto format) FA_INLINE {
         staging.widen([&](HalfChunk bytes) { return format.template widen<Element>(bytes); });
       });
       if constexpr (kMx) {
@@ -149,7 +149,7 @@ class WidenedInputs : InputsAsTheyAre<Partition> {
         chunk <= last ? bytes : HalfChunk{});
     if constexpr (kMx) {
       const bool is_scaled = float8.q.mx.data;
-      const char* const scales = is_scaled ? this->query_row(float8.q.mx, name, row) : elements;
+      const char* const scales = this->query_row(is_scaled ? float8.q.mx : problem.q, name, row);
       const Word byte = static_cast<unsigned char>(scales[column / kMxBlock]);
       return attention::KeyScales::apply(wide, is_scaled ? byte : attention::kMxOne);
     } else {

@@ -14,7 +14,7 @@
 //   key turn t    is the key owned by the quad t places further round the team
 //
 // `Wide` trades registers for exchanges. In the first product only every other quad then works on
-// a key, with slices twice as wide.
+// a key, with slices twice as wide. `Compact` reads less far ahead.
 #pragma once
 
 #include "arch/arch.hpp"
@@ -23,7 +23,7 @@
 
 namespace rocm_fa::tile {
 
-template <class Element, int Dim, int WaveRows, int TileRows, bool Wide, int SumDim>
+template <class Element, int Dim, int WaveRows, int TileRows, bool Compact, bool Wide, int SumDim>
 class DotProducts {
   using Unit = arch::DotUnit<Element>;
   // Below, a chunk is the elements of one run of sums. In fp32 that is two chunks of memory, which
@@ -85,7 +85,7 @@ class DotProducts {
 
   template <int Steps, class Read, class Use>
   static FA_DEVICE void read_ahead(Read read, Use use) {
-    constexpr int kBatch = Wide ? arch::kWideReadAhead : 2;
+    constexpr int kBatch = Compact ? 1 : Wide ? arch::kWideReadAhead : 2;
     ReadAhead<Chunk, kBatch, kBatch> pipeline;
     pipeline.start(read);
     pipeline.template run<Steps>(read, use);
@@ -159,10 +159,11 @@ class DotProducts {
     explicit FA_DEVICE Resident(Load load) {
       FA_UNROLL
       for (int slot = 0; slot < kSlots; ++slot) {
+        const unsigned query = query_in(slot);
         FA_UNROLL
         for (int i = 0; i < kScoreReads; ++i) {
           const unsigned piece = score_chunk_in(i / kPlanes) * kPieces + i % kPieces;
-          slices[slot][i] = as_operands(load(query_in(slot), piece), i % kPlanes);
+          slices[slot][i] = as_operands(load(query, piece), i % kPlanes);
         }
       }
     }
@@ -204,13 +205,21 @@ class DotProducts {
     float sums_[kSlots][kLaneChunks][kRunLength] = {};
 
     // word_at(score) gives the word of weights that starts at that score.
+    //
+    // In fp32 a tile is summed apart and then added, or a long row would lose its small weights.
+    // Those sums take registers, so the tile is crossed once for each stripe of the lane's columns.
     template <class WordAt>
     FA_DEVICE void add(const SumTile& values, WordAt word_at) {
-      constexpr int kReads = 2 * kLaneChunks;  // for one word of weights
-      Word own, weights[kSlots];
-      read_ahead<TileRows / kWordElements * kReads>(
+      constexpr bool kApart = Element::kBits == 32;
+      constexpr int kStripe = kApart ? arch::kStripeChunks : 2 * kLaneChunks;  // in reads
+      constexpr int kSteps = TileRows / kWordElements;
+      Word own[kSteps / kQuads], weights[kSlots];
+      float apart[kSlots][kStripe][kChunkWords];
+      const auto step_of = [](int i) { return i / kStripe % kSteps; };
+      const auto read_of = [](int i) { return i / (kStripe * kSteps) * kStripe + i % kStripe; };
+      read_ahead<kSteps * 2 * kLaneChunks>(
           [&](int i) {
-            const int step = i / kReads, read = i % kReads;
+            const int step = step_of(i), read = read_of(i);
             const Chunk* const first =
                 &values.rows[first_key_in(step % kQuads) / kWordElements][0][chunk_in(0)];
             const int plane =
@@ -218,19 +227,28 @@ class DotProducts {
             return first[plane * kSumChunks + read / 2 * kTeam];
           },
           [&](int i, Chunk operands) {
-            const int step = i / kReads, read = i % kReads;
-            if (read == 0) {
-              if (step % kQuads == 0) own = word_at(step / kQuads * kWordElements);
-              const Word turn = arch::from_ring(own, step % kQuads * kQuadDistance);
-              FA_UNROLL
-              for (int slot = 0; slot < kSlots; ++slot) weights[slot] = arch::from_quad(turn, slot);
+            const int step = step_of(i), read = read_of(i);
+            if (read % kStripe == 0) {
+              Word& word = own[step / kQuads];
+              if (read == 0 && step % kQuads == 0) word = word_at(step / kQuads * kWordElements);
+              // Compiler: without `opaque`, LLVM keeps every exchanged weight for the next stripe.
+              if (kApart && read > 0 && step % kQuads == 0) word = arch::opaque(word);
+              const Word turn = arch::from_ring(word, step % kQuads * kQuadDistance);
+              repeat<kSlots>([&](int slot)
+                                 FA_INLINE { weights[slot] = arch::from_quad(turn, slot); });
             }
             FA_UNROLL
             for (int slot = 0; slot < kSlots; ++slot) {
               FA_UNROLL
               for (int word = 0; word < kChunkWords; ++word) {
                 float& sum = sums_[slot][read / 2][read % 2 * kChunkWords + word];
-                sum = Unit::multiply(operands[word], weights[slot], sum);
+                if constexpr (kApart) {
+                  float& part = apart[slot][read % kStripe][word];
+                  part = Unit::multiply(operands[word], weights[slot], step == 0 ? -0.0f : part);
+                  sum = step == kSteps - 1 ? sum + part : sum;
+                } else {
+                  sum = Unit::multiply(operands[word], weights[slot], sum);
+                }
               }
             }
           });
@@ -300,8 +318,7 @@ class DotProducts {
   // Adds one key's partial scores to their owners' totals.
   static FA_DEVICE void deliver(Scores& scores, int key, const float (&partial)[kSlots]) {
     float sum = partial[0];
-    FA_UNROLL
-    for (int slot = 1; slot < kSlots; ++slot) sum += arch::from_quad(partial[slot], slot);
+    repeat<kSlots - 1>([&](int i) FA_INLINE { sum += arch::from_quad(partial[i + 1], i + 1); });
     const int turn = key % kTurns;
     float& total = scores[0][key / kTurns];
     total = turn == 0 ? sum : total + arch::from_ring(sum, -turn * kHop * kQuadDistance);

@@ -207,8 +207,12 @@ class Products {
       FA_UNROLL
       for (Result& block : results_.blocks[row / kTogether]) {
         Unit::keep_in_place(block);
-        FA_UNROLL
-        for (int i = 0; i < kResultSize; ++i) block[row % kTogether * kResultSize + i] *= factor;
+        if constexpr (FA_MULTIPLIES_PAIRS && kTogether == 1) {
+          block *= factor;
+        } else {
+          FA_UNROLL
+          for (int i = 0; i < kResultSize; ++i) block[row % kTogether * kResultSize + i] *= factor;
+        }
         Unit::keep_in_place(block);
       }
     }

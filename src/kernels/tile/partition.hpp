@@ -42,11 +42,11 @@ struct Partition {
   static constexpr int kSliceRuns = SumDim / kSlices / kRunLength;
   static_assert(kWaves % kSlices == 0 && kWaveRows * kWaves == GroupRows * kSlices);
 
-  using Products = Either<
-      S.lanes,
-      DotProducts<Element, ScoreDim / kSlices, kWaveRows, kPartRows, S.wide, SumDim / kSlices>,
-      tile::Products<Element, ScoreDim / kSlices, kWaveRows, kPartRows, S.compact, S.wide,
-                     SumDim / kSlices>>;
+  using Products = Either<S.lanes,
+                          DotProducts<Element, ScoreDim / kSlices, kWaveRows, kPartRows, S.compact,
+                                      S.wide, SumDim / kSlices>,
+                          tile::Products<Element, ScoreDim / kSlices, kWaveRows, kPartRows,
+                                         S.compact, S.wide, SumDim / kSlices>>;
   using Scores = typename Products::Scores;
   using Sums = typename Products::Sums;
 
@@ -212,58 +212,43 @@ struct Partition {
   // Stores this wave's slice of its first `count` rows at address(row), as `Stored` or as fp32.
   template <class Stored, bool AsFloats = Stored::kBits == 32, class Address>
   static FA_DEVICE void store(const Sums& sums, Address address, int count, int dim) {
-    static_assert(AsFloats || Stored::kPerChunk == kRunLength, "A run of sums is one chunk.");
-    if constexpr (kLean && !AsFloats) {
-      if (dim == SumDim && count == kWaveRows) [[likely]] {
-        return sums.for_each_run([&](int row, auto) {
-          Chunk* const chunks =
-              reinterpret_cast<Chunk*>(address(row)) + slice() * kChunksInSlice<SumDim>;
-          return [=](unsigned chunk, auto element) { chunks[chunk] = pack_chunk<Stored>(element); };
-        });
-      }
-    }
-    dim = arch::opaque(dim);
-    sums.for_each_run([&](int row, auto) {
-      Chunk* const chunks = reinterpret_cast<Chunk*>(address(row));
-      const int wanted = row < count ? unsigned(dim) / kRunLength : 0;
-      return [=](int chunk, auto element) {
-        chunk += slice() * kSliceRuns;
-        if (chunk >= wanted) return;
-        if constexpr (AsFloats) {
-          auto* const floats = reinterpret_cast<Vector<float, 4>*>(chunks) + 2 * chunk;
-          floats[0] = {element(0), element(1), element(2), element(3)};
-          floats[1] = {element(4), element(5), element(6), element(7)};
-        } else {
-          chunks[chunk] = pack_chunk<Stored>(element);
-        }
+    for_each_stored(sums, count, dim, [&](int row, auto) {
+      return [chunks = reinterpret_cast<Chunk*>(address(row))](int run, auto element) {
+        store_run<Stored, AsFloats>(chunks, run, element);
       };
     });
   }
 
-  // Stores them as `Stored` too, and at remainder_address(row) what that lacks of the sums times
-  // their row's factor. In fp32 that is nothing.
+  // Stores them as `Stored`. If `has_remainder`, it also stores at remainder_address(row) what that
+  // lacks of the sums times their row's factor. In fp32 that is nothing.
   template <class Stored, class Address, class RemainderAddress>
   static FA_DEVICE void store_with_remainder(const Sums& sums,
                                              const float (&factors)[Products::kRows],
-                                             Address address, RemainderAddress remainder_address,
-                                             int count, int dim) {
-    if constexpr (Stored::kBits == 32) store<Stored>(sums, address, count, dim);
-    dim = arch::opaque(dim);
-    sums.for_each_run([&](int row, auto own) {
+                                             Address address, bool has_remainder,
+                                             RemainderAddress remainder_address, int count,
+                                             int dim) {
+    for_each_stored(sums, count, dim, [&](int row, auto own) {
       const float factor = own(factors);
       Chunk* const chunks = reinterpret_cast<Chunk*>(address(row));
       Chunk* const remainders = reinterpret_cast<Chunk*>(remainder_address(row));
+      return [=](int run, auto element) {
+        const Chunk rounded = store_run<Stored>(chunks, run, element);
+        if (!has_remainder) [[likely]]
+          return;
+        remainders[run] = remainder_of<Stored>(rounded, factor, element);
+      };
+    });
+  }
+
+ private:
+  // As `Sums::for_each_run`, but only for runs that exist, which it numbers along the whole row.
+  static FA_DEVICE void for_each_stored(const Sums& sums, int count, int dim, auto store_for) {
+    dim = arch::opaque(dim);
+    sums.for_each_run([&](int row, auto own) {
       const int wanted = row < count ? unsigned(dim) / kRunLength : 0;
-      return [=](int chunk, auto element) {
-        chunk += slice() * kSliceRuns;
-        if (chunk >= wanted) return;
-        if constexpr (Stored::kBits == 32) {
-          remainders[chunk] = Chunk{};
-        } else {
-          const Chunk rounded = chunks[chunk] = pack_chunk<Stored>(element);
-          remainders[chunk] = pack_remainders(
-              [&](int i) { return fma(element(i), factor, -element_of<Stored>(rounded, i)); });
-        }
+      return [wanted, store = store_for(row, own)](int run, auto element) {
+        run += slice() * kSliceRuns;
+        if (run < wanted) store(run, element);
       };
     });
   }

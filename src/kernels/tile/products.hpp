@@ -50,17 +50,16 @@ template <class Element, int Dim, int WaveRows, int TileRows, bool Compact, bool
 #if FA_HAS_MATRIX_UNIT
 using Products = matrix::Products<Element, Dim, WaveRows, TileRows, Compact, Wide, SumDim>;
 #else
-using Products = DotProducts<Element, Dim, WaveRows, TileRows, Wide, SumDim>;
+using Products = DotProducts<Element, Dim, WaveRows, TileRows, Compact, Wide, SumDim>;
 #endif
 
 // Calls visit(row, i) for each of a lane's scores.
 template <class Products, class Visit>
 FA_DEVICE void for_each_score(Visit visit) {
-  FA_UNROLL
-  for (int row = 0; row < Products::kRows; ++row) {
+  repeat<Products::kRows>([&](int row) FA_INLINE {
     FA_UNROLL
     for (int i = 0; i < Products::kScores; ++i) visit(row, i);
-  }
+  });
 }
 
 }  // namespace rocm_fa::tile

@@ -27,7 +27,7 @@ struct ReadAhead {
   template <int Steps, class Read, class Use>
   FA_DEVICE void run(Read read, Use use) const {
     static_assert(Depth <= Steps);
-    Operand operands[Steps];
+    Operand operands[Steps + Depth + Batch];  // nothing uses those past the last step
     FA_UNROLL
     for (int i = 0; i < Depth; ++i) operands[i] = first[i];
     FA_UNROLL
@@ -42,11 +42,11 @@ struct ReadAhead {
  private:
   template <int Steps, class Read>
   static FA_DEVICE void read_batch(Operand* operands, int begin, Read read) {
-    FA_UNROLL
-    for (int i = begin + Batch - 1; i >= begin; --i) {
-      if (i < Steps) operands[i] = read(i);
+    repeat<Batch>([&](int back) FA_INLINE {
+      const int i = begin + Batch - 1 - back;
+      operands[i] = read(min(i, Steps - 1));
       arch::keep_order();
-    }
+    });
   }
 };
 

@@ -64,18 +64,37 @@ FA_DEVICE Chunk pack_chunk(Source element) {
 // last bits off is cheap, and leaves an error below 2^-7 of an error.
 using Remainder = arch::bf16;
 
-template <class Source>
-FA_DEVICE Chunk pack_remainders(Source element) {
-  Chunk packed;
-  FA_UNROLL
-  for (int i = 0; i < kChunkWords; ++i)
-    packed[i] = arch::high_halves(bits_as<Word>(element(2 * i)), bits_as<Word>(element(2 * i + 1)));
-  return packed;
-}
-
 template <class Element>
 FA_DEVICE float element_of(Chunk chunk, int index) {
   return Element::widen(chunk[index / Element::kPerWord], index % Element::kPerWord);
+}
+
+// Stores a run of sums in a row of `Element`, or of fp32. Gives it as rounded, if it was.
+template <class Element, bool AsFloats = Element::kBits == 32, class Source>
+FA_DEVICE Chunk store_run(Chunk* row, int run, Source element) {
+  if constexpr (AsFloats) {
+    auto* const floats = reinterpret_cast<Vector<float, 4>*>(row) + 2 * run;
+    floats[0] = {element(0), element(1), element(2), element(3)};
+    floats[1] = {element(4), element(5), element(6), element(7)};
+    return {};
+  } else {
+    static_assert(Element::kPerChunk == kRunLength);
+    return row[run] = pack_chunk<Element>(element);
+  }
+}
+
+// What `rounded` lacks of a run of sums times `factor`.
+template <class Element, class Source>
+FA_DEVICE Chunk remainder_of(Chunk rounded, float factor, Source element) {
+  if constexpr (Element::kBits == 32) {
+    return {};
+  } else {
+    const auto lack = [&](int i) {
+      return bits_as<Word>(fma(element(i), factor, -element_of<Element>(rounded, i)));
+    };
+    return {arch::high_halves(lack(0), lack(1)), arch::high_halves(lack(2), lack(3)),
+            arch::high_halves(lack(4), lack(5)), arch::high_halves(lack(6), lack(7))};
+  }
 }
 
 }  // namespace rocm_fa::tile
