@@ -9,9 +9,6 @@ namespace rocm_fa::arch {
 // How many reads from shared memory wide slices keep in flight. GCN has half the registers.
 inline constexpr int kWideReadAhead = kWaveSize == 32 ? 4 : 2;
 
-// How many chunks of each of its rows a lane has the registers to sum twice over.
-inline constexpr int kStripeChunks = kWaveSize == 32 ? 2 : 1;
-
 // In general a word holds one element, widened to fp32. That is exact for both types.
 template <class Element>
 struct DotUnit {

@@ -191,7 +191,6 @@ FA_DEVICE void copy(float& shared, const void* global, bool wanted) {
 // Products on ordinary lanes.
 
 inline constexpr int kWideReadAhead = 4;
-inline constexpr int kStripeChunks = 2;
 
 template <class Element>
 struct DotUnit {

@@ -14,7 +14,7 @@
 //   key turn t    is the key owned by the quad t places further round the team
 //
 // `Wide` trades registers for exchanges. In the first product only every other quad then works on
-// a key, with slices twice as wide. `Compact` reads less far ahead.
+// a key, with slices twice as wide. `Compact` reads less far ahead, in narrower stripes.
 #pragma once
 
 #include "arch/arch.hpp"
@@ -211,7 +211,7 @@ class DotProducts {
     template <class WordAt>
     FA_DEVICE void add(const SumTile& values, WordAt word_at) {
       constexpr bool kApart = Element::kBits == 32;
-      constexpr int kStripe = kApart ? arch::kStripeChunks : 2 * kLaneChunks;  // in reads
+      constexpr int kStripe = !kApart ? 2 * kLaneChunks : Compact ? 1 : 2;  // in reads
       constexpr int kSteps = TileRows / kWordElements;
       Word own[kSteps / kQuads], weights[kSlots];
       float apart[kSlots][kStripe][kChunkWords];
