@@ -13,6 +13,7 @@ from ci import ROOT
 AWKWARD_NAME = "Zoë's 构建 (copy)"
 
 KERNEL = """\
+#pragma once
 #include "forward/answer.hpp"
 #define ROCM_FA_INSTANCE(symbol, ...) \\
   extern "C" __attribute__((global)) void symbol(int* out) { *out = ANSWER; }
