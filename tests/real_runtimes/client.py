@@ -205,9 +205,10 @@ def calls_for(machine, element, dim):
             yield tiny("backward bias sinks mask dropout dropout_values", queries=17, **shape)
             yield tiny("backward out_remainder", queries=17, **shape)
             yield tiny("backward mask", queries=17, **shape)
-    if dim == 64:
-        yield decoding(element=element) if is_half else tiny(element=element, splits=2)
+    if dim == 128 and not is_half:
+        yield tiny(element=element, splits=2)
     if dim == 64 and is_half:
+        yield decoding(element=element)
         yield tiny("mask block_mask", element=element, keys=LONG)  # with a map of tiles
         yield tiny("backward alibi", element=element, keys=LONG)  # on full tiles, perhaps scaled
         yield tiny("backward bias", element=element, batch=16, keys=9)  # with split gradients
