@@ -6,6 +6,7 @@ from unittest import mock
 import pytest
 import torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import rocm_fa
 from rocm_fa._launch import passes, structs
@@ -72,7 +73,8 @@ def sdpa(s, function=rocm_fa.scaled_dot_product_attention, **options):
 
 
 def switched(s):
-    with rocm_fa.sdpa_routing():
+    # A wrong call is left to PyTorch, whose flash kernel for CPUs crashes on some in release 2.8.
+    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]), rocm_fa.sdpa_routing():
         return sdpa(s, functional.scaled_dot_product_attention, enable_gqa=True)
 
 
